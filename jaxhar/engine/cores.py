@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import jax
 import joblib
 
-from jaxhar.models.stages import Gradient, Recipe
+from jaxhar.models.stages import Gradient, Recipe, has_small_products
 
 _MOST_DEVICES = 4
 
@@ -41,7 +41,7 @@ def local_devices_for(recipe: Recipe, members: int) -> Sequence[jax.Device]:
     """
     split, devices = split_cpu(), jax.local_devices()
     networks = [stage.network for stage in recipe if isinstance(stage, Gradient)]
-    shares_batches = all(getattr(network, "shares_batches", False) for network in networks)
+    shares_batches = all(map(has_small_products, networks))
     return devices[:members] if split and not shares_batches else devices
 
 

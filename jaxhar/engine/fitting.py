@@ -15,6 +15,7 @@ from jaxhar.engine.members import Member, Progress, stage_key
 from jaxhar.features.batch import Batch
 from jaxhar.models.stages import Map, Recipe, Solve, State
 from jaxhar.numerics.precision import precise_device
+from jaxhar.numerics.readout import fit_readout
 
 _SLAB_ROWS = 512
 
@@ -76,7 +77,13 @@ def _solve(
         kernel = np.zeros((x.shape[1], stage.classes), np.float32)
         return {"kernel": kernel, "bias": kernel[0]}
     penalties = member.settings(stage.name).get("penalties", stage.penalties)
-    readout = stage.fit(x, labels, member.folds, stage.classes, penalties)
+    arguments = x, labels, member.folds, stage.classes, penalties
+    if stage.blocks:
+        from jaxhar.numerics.block_readout import fit_blocks
+
+        readout = fit_blocks(stage.blocks(), *arguments)
+    else:
+        readout = fit_readout(*arguments)
     progress.record[stage.name] = {
         "penalties": np.array(penalties),
         "out_of_fold_accuracy": readout.accuracies,

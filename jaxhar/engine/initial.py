@@ -17,7 +17,7 @@ from jaxhar.engine.compilation import jit_for_setup
 from jaxhar.engine.members import stage_key
 from jaxhar.features.batch import Batch
 from jaxhar.features.draws import NOTES, Draw
-from jaxhar.models.stages import Gradient, State, widths_of
+from jaxhar.models.stages import Gradient, State, widths_of, with_widths
 from jaxhar.numerics.precision import precise_device
 
 Path = tuple[str, ...]
@@ -29,10 +29,11 @@ def initial_variables(
     """Host arrays. A slice of a wider draw would have neither the right scale nor orthogonality."""
     if not widths or widths == widths_of(stage.network):
         return unflatten_dict(_drawn(stage.network, stage.name, seed, example))
-    narrow = _drawn(stage.network.clone(**widths), stage.name, seed, example)
+    narrow = _drawn(with_widths(stage.network, widths), stage.name, seed, example)
     # At width 1, an axis has as many entries as it has blocks: gates, directions, time steps.
     ones: dict[str, Any] = dict.fromkeys(widths, 1)
-    wide, blocks = (_outline(n, example)[0] for n in (stage.network, stage.network.clone(**ones)))
+    wide = _outline(stage.network, example)[0]
+    blocks = _outline(with_widths(stage.network, ones), example)[0]
     return unflatten_dict({at: _pad_blocks(narrow[at], wide[at], blocks[at]) for at in narrow})
 
 

@@ -3,7 +3,6 @@
 import functools
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,6 @@ from jaxhar.models.preprocessing import centring
 from jaxhar.models.stages import Hyper, Map, Recipe, Solve, Standardising, State, Training
 from jaxhar.models.task import Task
 from jaxhar.models.views import SHARES, StreamFeatures
-from jaxhar.numerics.readout import Readout
 
 _POOLED = "pooled"
 _SAMPLE = 256
@@ -65,11 +63,9 @@ class _Reading:
     streams: tuple[StreamFeatures, ...]
     shapes: tuple[tuple[int, int, bool], ...]  # Steps, channels, and whether it is padded.
 
-    def __call__(self, *arguments: Any) -> Readout:
-        from jaxhar.numerics.block_readout import fit_blocks  # Keeps SciPy out of prediction.
-
+    def __call__(self) -> list[tuple[int, float]]:
         each = zip(self.streams, self.shapes, strict=True)
-        return fit_blocks([b for own, shape in each for b in _blocks(own, *shape)], *arguments)
+        return [block for features, shape in each for block in _blocks(features, *shape)]
 
 
 @functools.cache
@@ -101,5 +97,5 @@ def recipe(task: Task, settings: Settings, training: Training) -> Recipe:
     return (
         *before,
         Map("features", _Pooling(streams), _Drawing(streams), hyper, _SAMPLE, cached=False),
-        Solve("readout", _POOLED, len(task.classes), settings.penalties, fit=readout),
+        Solve("readout", _POOLED, len(task.classes), settings.penalties, blocks=readout),
     )

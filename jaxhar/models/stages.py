@@ -5,7 +5,7 @@ A stage has a state, a tree of arrays that each member fits for itself, and a pu
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,7 +14,6 @@ import jax
 import optax
 
 from jaxhar.features.batch import Batch, Streams
-from jaxhar.numerics.readout import Readout, fit_readout
 
 LOGITS = "logits"  # The stream that a recipe must end with, `[batch, classes]`.
 
@@ -118,7 +117,9 @@ class Solve:
     classes: int
     penalties: tuple[float, ...]
     output: str = LOGITS
-    fit: Callable[..., Readout] = fit_readout  # Or another with its arguments.
+    # Gives the size and weight of each block of features, in order. With it, the engine scales
+    # the features by block before the solve.
+    blocks: Callable[[], Sequence[tuple[int, float]]] | None = None
 
     def apply(self, state: State, batch: Batch) -> Streams:
         product = jax.numpy.dot(batch.streams[self.stream], state["kernel"], precision="highest")
@@ -162,6 +163,16 @@ def _separate_stage(stage: Stage) -> tuple[Stage, dict[str, Any]]:
 def widths_of(network: nn.Module) -> dict[str, int]:
     """The fields that its class names in `maskable`: there, added units of zeros do nothing."""
     return {name: getattr(network, name) for name in getattr(network, "maskable", ())}
+
+
+def with_widths(network: nn.Module, widths: Mapping[str, int]) -> nn.Module:
+    """The same network at other values of the fields that `widths_of` lists."""
+    return network.clone(**widths)
+
+
+def has_small_products(network: nn.Module) -> bool:
+    """Whether its matrix products are too small for XLA to spread over a CPU's cores."""
+    return getattr(network, "shares_batches", False)
 
 
 def predict(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> jax.Array:
