@@ -26,10 +26,11 @@ from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.features.frames import for_device
+from jaxhar.models import esn
 from jaxhar.models.catalog import MODELS, default_settings
 from tests.stored import simulated
 from tests.stored.conftest import stored_cases
-from tests.support import OWN_MODEL
+from tests.support import CLASSES, OWN_MODEL
 
 NOTE = "simulated data: no person was recorded"
 CONFIG = f"""from jaxhar.experiments.config import base_config
@@ -41,6 +42,16 @@ def get_config(variant=""):
     config.data.update(path="waves.csv", window=16, rate=20.0, units="g")
     config.model.update(name="ahdan", cnn_units=4, gru_units=4, cnn_epochs=1)
     config.train.update(epochs=4, learning_rate=0.03, checkpoint_every=2, keep_checkpoints=2)
+    return config
+"""
+COPY_CONFIG = f"""from jaxhar.experiments.config import base_config
+
+
+def get_config(variant=""):
+    config = base_config(variant)
+    config.note = "{NOTE}"
+    config.data.update(path="clips.csv", clips=True, window=24, rate=20.0)
+    config.model.update(name="my_esn.py", units=12, leak=0.5)
     return config
 """
 
@@ -127,10 +138,23 @@ def make_runs():
     Path("answers.json").write_text(json.dumps(answers, indent=2))
 
 
+def make_copied_esn_run():
+    """A run whose model is a user's copy of `models/esn.py`, as the manual suggests."""
+    shutil.copy(esn.__file__, "my_esn.py")
+    Path("config.py").write_text(COPY_CONFIG)
+    dispatch(["train", "--config=config.py", "--workdir=run"])
+    rng = np.random.default_rng(1)
+    clips = [simulated.wave(label, steps, rng) for label in CLASSES for steps in (9, 24)]
+    np.savez("x.npz", **{f"signal/{number}": clip for number, clip in enumerate(clips)})
+    np.save("probabilities.npy", jaxhar.load("run").predict_proba({"signal": clips}))
+
+
 def pack(archive, names):
     """Runs name their data by its absolute path, which becomes a relative one here."""
     here = f"{Path.cwd()}/".encode()
     for path in (own for name in names for own in Path(name).rglob("*") if own.is_file()):
+        if path.name == "model.json":  # Its checksum covers the path of a user's model file.
+            continue
         if path.suffix in (".json", ".html", ".txt"):
             path.write_bytes(path.read_bytes().replace(here, b""))
         assert here[:-1] not in path.read_bytes(), path
@@ -149,6 +173,10 @@ def main(target):
             make_runs()
             files = "config.py", "waves.csv", "new.csv", "answers.json"
             pack(target / "runs.tar.xz", ["finished", "unfinished", *files])
+        if not (target / "copied_esn.tar.xz").exists():
+            make_copied_esn_run()
+            files = "config.py", "my_esn.py", "clips.csv", "x.npz", "probabilities.npy"
+            pack(target / "copied_esn.tar.xz", ["run", *files])
         if new := sorted(cases().keys() - set(stored_cases(target))):
             for name in new:
                 make_model(Path("models", name), cases()[name])
