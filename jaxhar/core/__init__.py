@@ -1,1 +1,1 @@
-"""What every other package needs: the user-error type, plug-ins, and safe files."""
+"""What every other package needs: errors, command-line helpers, plug-ins and safe file access."""

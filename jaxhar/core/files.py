@@ -1,41 +1,64 @@
-"""Writes that no kill, power cut or full disk can leave half done."""
+"""Safe file access: atomic writes, locks, checksums, and protection for the user's files."""
 
+import csv
+import hashlib
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
-from jaxhar.core.errors import NO_ROOM
+from jaxhar.core.errors import DISK_FULL_ERRNOS, UserError
 
-SCRATCH_PREFIX = ".partial-"
+DRAFT_PREFIX = ".partial-"
+CHECKSUMS_FILE = "checksums.json"
+LOCK_FILE = ".lock"
+_BLOCK_BYTES = 1 << 20
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """Expands `~` as a shell does. `Path.expanduser` raises on a name such as `~old.csv`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def cache_dir() -> Path:
+    """Returns the folder that holds downloads, parsed data sets and compiled programs."""
+    return Path(os.environ.get("JAXHAR_CACHE") or platformdirs.user_cache_dir("jaxhar"))
+
+
+# Atomic writes. After a kill, a power cut or a full disk, a file is either old or new.
 
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yields a path at which to make a file or folder; it becomes `target` on success."""
+    """Yields a draft path. The file or folder made there replaces `target` if the block ends."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
-            prefix=SCRATCH_PREFIX, dir=target.parent, ignore_cleanup_errors=True
+            prefix=DRAFT_PREFIX, dir=target.parent, ignore_cleanup_errors=True
         ) as scratch:
             yield (draft := Path(scratch, target.name))
             for path in (*draft.rglob("*"), draft):
                 _flush(path)
             put_in_place(draft, target)
     except OSError as error:
-        if error.errno in NO_ROOM:  # It names no file, or one that is gone by now.
+        if error.errno in DISK_FULL_ERRNOS:  # The error names no file, or the deleted draft.
             raise OSError(error.errno, os.strerror(error.errno), str(target)) from error
         raise
 
 
 def put_in_place(draft: Path, target: Path) -> None:
-    """No rename replaces a folder, so an old one first goes beside `draft`, for you to remove."""
+    """Renames `draft` to `target`.
+
+    A rename cannot replace a folder, so an existing one is first moved next to `draft`. The
+    caller deletes it from there.
+    """
     if draft.is_dir() and target.is_dir():
         target.rename(draft.with_name(f"{draft.name}.old"))
     draft.replace(target)
@@ -43,7 +66,7 @@ def put_in_place(draft: Path, target: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    """Without it, a new name may reach the disk before the content does."""
+    """Forces a file or folder to disk. Otherwise a new name may get there before its content."""
     if path.is_file():
         with path.open("rb+") as file:
             os.fsync(file)
@@ -57,26 +80,119 @@ def _flush(path: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """What a kill has left behind. Nobody else may be writing there."""
-    for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
-        shutil.rmtree(leftover)
+    """Deletes the drafts that a killed command left. No other command may be writing there."""
+    for draft in folder.glob(f"{DRAFT_PREFIX}*"):
+        shutil.rmtree(draft)
 
 
 def write_text(target: Path, text: str) -> None:
-    """Bytes of a path that are no UTF-8 become escapes, which JSON reads back."""
+    """Writes UTF-8 atomically. Undecodable bytes of a path become escapes that JSON reads back."""
     with atomic(target) as draft:
         draft.write_bytes(text.encode(errors="backslashreplace"))
 
 
 def write_json(target: Path, value: Any) -> None:
+    """Writes indented JSON atomically."""
     write_text(target, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def user_path(text: str | os.PathLike[str]) -> Path:
-    """Expands `~` as a shell does. `Path.expanduser` raises on a name such as `~old.csv`."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111
+@contextmanager
+def lock_folder(folder: Path, wait: float = 0) -> Iterator[None]:
+    """Keeps other commands out of a folder, or raises if one holds it for over `wait` seconds.
+
+    The lock ends with its process, so a killed command leaves no stale lock.
+    """
+    from filelock import FileLock, Timeout  # Imports asyncio, which `--help` does not need.
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK_FILE).acquire(timeout=wait)
+    except Timeout:
+        raise UserError(f"Another command is writing to {folder}. Wait for it to end.") from None
+    with lock:
+        yield
 
 
-def cache_dir() -> Path:
-    """Where downloads, parsed data sets and compiled programs are kept."""
-    return Path(os.environ.get("JAXHAR_CACHE") or platformdirs.user_cache_dir("jaxhar"))
+# No command replaces a file that it did not write.
+
+
+def refuse_overwrite(target: Path, is_output: Callable[[Path], object], remedy: str) -> None:
+    """Raises unless writing to `target` would lose nothing but the command's earlier output.
+
+    Call it for every output before the work starts. A missing or empty target always passes.
+
+    Args:
+        target: The file or folder that is about to be written.
+        is_output: Tells from the content whether an existing `target` was written by this
+            command, in any release. If it raises, the target counts as the user's.
+        remedy: How to write elsewhere, such as "choose another --output".
+    """
+    if not target.exists():
+        return
+    with suppress(Exception):  # The user's file may hold anything, and parsers raise many kinds.
+        if target.is_dir() and (not any(target.iterdir()) or is_output(target)):
+            return
+        if target.is_file() and (not target.stat().st_size or is_output(target)):
+            return
+    raise UserError(
+        f"{target} already exists and was not written by this command, so it is not replaced. "
+        f"Move it away, or {remedy}."
+    )
+
+
+def csv_header(path: Path) -> list[str]:
+    """Returns the column names of a CSV file that jaxhar may have written."""
+    with path.open(encoding="utf-8", newline="") as file:
+        return next(csv.reader([file.readline(_BLOCK_BYTES)]))
+
+
+def json_with_keys(*keys: str) -> Callable[[Path], bool]:
+    """Returns a test, for `refuse_overwrite`, that a file is a JSON object with all these keys."""
+    return lambda path: set(keys) <= json.loads(path.read_bytes()).keys()
+
+
+# Checksums. CRC-32 detects damage to stored files; SHA-256 names a file by its content.
+
+
+def checksum(content: bytes) -> int:
+    """Returns the checksum that every stored file of jaxhar is verified with."""
+    return zlib.crc32(content)
+
+
+def json_checksum(value: Any) -> int:
+    """Returns the checksum of a JSON value, which ignores its file's spacing and line ends."""
+    return checksum(json.dumps(value).encode())
+
+
+def file_checksum(path: Path) -> int:
+    """Returns `checksum` of a file's bytes, without holding them all in memory."""
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            total = zlib.crc32(block, total)
+    return total
+
+
+def write_checksums(folder: Path) -> None:
+    """Records the checksum of every file under `folder` in its `checksums.json`."""
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    checksums = {name: file_checksum(folder / name) for name in names}
+    (folder / CHECKSUMS_FILE).write_text(json.dumps(checksums))
+
+
+def verify_checksums(folder: Path, required: bool = False) -> None:
+    """Raises ValueError or OSError if a file has changed or gone since `write_checksums`.
+
+    Unless they are `required`, a folder without checksums passes, as early checkpoints had none.
+    """
+    if not required and not (folder / CHECKSUMS_FILE).exists():
+        return
+    for name, expected in dict(json.loads((folder / CHECKSUMS_FILE).read_bytes())).items():
+        if file_checksum(folder / name) != expected:
+            raise ValueError(f"{folder / name} does not match its checksum.")
+
+
+def file_digest(path: Path) -> str:
+    """Returns the SHA-256 of a file in hexadecimal, to identify it by its content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,66 +1,159 @@
-"""Reads the JSON that jaxhar has stored, checking its version and its shape."""
+"""Reads the JSON files that jaxhar stores, and checks their format version and structure."""
 
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import DamageError, LaterFormatError
+from jaxhar.core.errors import DamageError, LaterFormatError, UserError
 
 FORMAT = 1
 REMEDY = "Restore it, or train again."
+RESTORE = "Restore it, or train again with another --workdir."
+METRICS = "metrics.json"
 
-# A type; a tuple of alternatives; `[shape]` for a list, and `[shape, ...]` for one that is not
-# empty; a dict of the entries that must be there; or `{str: shape}` for entries of any name.
-Shape = Any
+# The structure that a JSON value must have. A schema is one of:
+#   int, float, str, ...   a value of that type (`object` is anything, and `None` is null)
+#   (a, b)                 a value that fits either schema
+#   [a]                    a list of values that fit `a`; with `[a, ...]` it must not be empty
+#   {"key": a}             an object with at least these keys
+#   {str: a}               an object with any keys, whose values all fit `a`
+Schema = Any
 
 
-def read_json(path: Path, shape: Shape = object, remedy: str = REMEDY) -> Any:
+def read_json(path: Path, schema: Schema = object, remedy: str = REMEDY) -> Any:
+    """Reads a stored file. Raises `DamageError`, ending in `remedy`, unless it fits `schema`."""
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise DamageError(f"{path} is missing. {remedy}") from None
     except (ValueError, RecursionError) as error:
         raise DamageError(f"{path} is damaged ({error}). {remedy}") from error
-    return _checked(content, shape, path, remedy)
+    _check_schema(content, schema, path, remedy)
+    return content
 
 
-def read_versioned(path: Path, shape: Shape = object, remedy: str = REMEDY) -> dict[str, Any]:
-    """A file with a `format` entry. One from a later release is refused, whatever its shape."""
+def read_versioned(path: Path, schema: Schema = object, remedy: str = REMEDY) -> dict[str, Any]:
+    """Like `read_json`, for a file with a `format` entry. A later format is refused as such."""
     content = read_json(path, {"format": int}, remedy)
     if (version := content["format"]) > FORMAT:
         raise LaterFormatError(
             f"{path} has format {version}, but this jaxhar reads up to format {FORMAT}. "
             "Upgrade jaxhar."
         )
-    return _checked(content, shape, path, remedy)
-
-
-def _checked(content: Any, shape: Shape, path: Path, remedy: str) -> Any:
-    if place := next(_misfits(content, shape, "content"), ""):
-        place = place.removeprefix("content.")
-        raise DamageError(f"{path} is damaged ({place} is absent or malformed). {remedy}")
+    _check_schema(content, schema, path, remedy)
     return content
 
 
-def _misfits(value: Any, shape: Shape, place: str) -> Iterator[str]:
-    """The places at which `value` departs from `shape`."""
-    if isinstance(shape, dict) and isinstance(value, dict):
-        entries = dict.fromkeys(value, shape[str]) if str in shape else shape
-        for key, own in entries.items():
-            inner = f"{place}.{key}"
-            yield from _misfits(value[key], own, inner) if key in value else [inner]
-    elif isinstance(shape, list) and isinstance(value, list) and (value or ... not in shape):
-        for number, item in enumerate(value):
-            yield from _misfits(item, shape[0], f"{place}[{number}]")
-    elif not _fits(value, shape):
-        yield place
+def _check_schema(content: Any, schema: Schema, path: Path, remedy: str) -> None:
+    if entry := next(_mismatches(content, schema, "content"), ""):
+        entry = entry.removeprefix("content.")
+        raise DamageError(f"{path} is damaged ({entry} is absent or malformed). {remedy}")
 
 
-def _fits(value: Any, shape: Shape) -> bool:
-    if isinstance(shape, tuple):
-        return not all(any(_misfits(value, own, "?")) for own in shape)
-    if shape is float:
+def _mismatches(value: Any, schema: Schema, entry: str) -> Iterator[str]:
+    """Yields the dotted names of the entries in `value` that do not fit `schema`."""
+    if isinstance(schema, dict) and isinstance(value, dict):
+        expected = dict.fromkeys(value, schema[str]) if str in schema else schema
+        for key, item_schema in expected.items():
+            child = f"{entry}.{key}"
+            yield from _mismatches(value[key], item_schema, child) if key in value else [child]
+    elif isinstance(schema, list) and isinstance(value, list) and (value or ... not in schema):
+        for position, item in enumerate(value):
+            yield from _mismatches(item, schema[0], f"{entry}[{position}]")
+    elif not _fits(value, schema):
+        yield entry
+
+
+def _fits(value: Any, schema: Schema) -> bool:
+    if isinstance(schema, tuple):
+        return any(not any(_mismatches(value, option, "value")) for option in schema)
+    if schema is float:
         return type(value) in (int, float) and abs(value) < math.inf
-    return shape is object or type(value) is shape or (value is None and shape is None)
+    return schema is object or type(value) is schema or (value is None and schema is None)
+
+
+# The schemas of a run folder's files. They list only the entries that some command relies on.
+_IDENTITY = {
+    "data": {"name": str, "path": str, "digest": str},
+    **dict.fromkeys(("split_digest", "test_digest", "model_digest"), str),
+}
+_CONFIG = {"data": {"source": str, "window": int, "stride": int}, "model": {"name": str}}
+_PARTS = ("train", "validation", "test")
+_SPLIT = {"subjects": {part: [str] for part in _PARTS}, "windows": dict.fromkeys(_PARTS, int)}
+_ACCURACY = {"accuracy": float}
+_SCORES = {"test": {"accuracy": float, "macro_f1": float}, "per_person": {str: _ACCURACY}}
+_MEMBER = {
+    **dict.fromkeys(("member", "seed", "fold"), int),
+    **dict.fromkeys(("test", "validation"), (_ACCURACY, None)),
+    "stages": {str: dict},
+    "fitted": {str: dict},
+    **_SPLIT,
+    "diverged": bool,
+    "refit": object,
+    "seconds": float,
+}
+_METRICS = {
+    **dict.fromkeys(("dataset", "model", "protocol", "split_by"), str),
+    **_SPLIT,
+    **_SCORES,
+    "notes": [str],
+    "parameters": int,
+    "seeds": [{"seed": int, **_SCORES}, ...],
+    "members": [_MEMBER, ...],
+    "deployed": (dict, None),
+    "data": {"classes": [{"label": str}]},
+}
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Reads the JSON files of a run folder."""
+
+    path: Path
+
+    @property
+    def arriving(self) -> Path:
+        """The folder where new results are complete before they move into place, metrics last."""
+        return self.path / ".new-results"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / METRICS).exists() and not (self.arriving / METRICS).exists()
+
+    def identity(self) -> dict[str, Any]:
+        """Returns `run.json`: the format, and the digests of the data, split and model file."""
+        if not (self.path / "run.json").exists():
+            raise UserError(f"{self.path} holds no run. Give a folder that train has written.")
+        return read_versioned(self.path / "run.json", _IDENTITY, RESTORE)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the run's config by dotted key, with lists as tuples."""
+        self.identity()
+        flat: dict[str, Any] = {}
+        for name, entry in read_json(self.path / "config.json", _CONFIG, RESTORE).items():
+            if isinstance(entry, dict):
+                flat |= {f"{name}.{key}": value for key, value in entry.items()}
+            else:
+                flat[name] = entry
+        return {key: tuple(v) if isinstance(v, list) else v for key, v in flat.items()}
+
+    def metrics(self) -> dict[str, Any]:
+        """Returns `metrics.json`, or raises if the run has not finished."""
+        self.identity()
+        if not self.finished:
+            raise UserError(
+                f"{self.path} has not finished. Run its train command again to resume it."
+            )
+        return self.newest_metrics()
+
+    def newest_metrics(self) -> dict[str, Any]:
+        """Returns the latest metrics, even if they are not in place yet; `{}` if there are none."""
+        for path in (self.arriving / METRICS, self.path / METRICS):
+            if path.exists():
+                self.identity()
+                remedy = "Delete it, and the run's command writes it again from the checkpoints."
+                return read_json(path, _METRICS, remedy)
+        return {}

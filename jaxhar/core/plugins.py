@@ -11,15 +11,16 @@ from jaxhar.core.files import user_path
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the plug-in folders inside the package; a checkout has them beside it.
 _ROOT = _PACKAGE / "plugins" if (_PACKAGE / "plugins").is_dir() else _PACKAGE.parent
+_KINDS = {"configs": "config", "data_prep": "data set"}
 
 
 def plugin_names(folder: str) -> list[str]:
-    """The built-in plug-ins in `folder`, which is `configs` or `data_prep`."""
+    """Returns the names of the built-in plug-ins in `folder`: `configs` or `data_prep`."""
     return sorted(path.stem for path in (_ROOT / folder).glob("[!_]*.py"))
 
 
 def find_plugin(folder: str, name: str) -> Path:
-    """The file for `name`: a path to a `.py` file, or the name of a built-in plug-in."""
+    """Returns the file for `name`, which is the path of a `.py` file or a built-in plug-in."""
     names = plugin_names(folder)
     path = user_path(name)
     if path.suffix == ".py" and path.is_file():
@@ -27,8 +28,8 @@ def find_plugin(folder: str, name: str) -> Path:
     if name in names or (path == Path(folder, f"{path.stem}.py") and path.stem in names):
         return _ROOT / folder / f"{path.stem}.py"
     if path.suffix == ".py":
-        raise UserError(f"{name}: no such file. {suggestion(path.stem, names)}")
-    raise UserError(f"{folder} has nothing named {name!r}. {suggestion(name, names)}")
+        raise UserError(f"{name}: no such file exists. {suggestion(path.stem, names)}")
+    raise UserError(f"There is no {_KINDS[folder]} named {name!r}. {suggestion(name, names)}")
 
 
 def load_plugin(folder: str, name: str, needs: str) -> ModuleType:
@@ -40,7 +41,10 @@ def load_plugin(folder: str, name: str, needs: str) -> ModuleType:
 
 
 def run_file(path: Path, kind: str) -> ModuleType:
-    """Not through the bytecode cache, which misses an edit within the same second."""
+    """Runs a Python file as a new module.
+
+    It bypasses the bytecode cache, which misses an edit made within the same second.
+    """
     module = ModuleType(f"jaxhar_{kind}_{path.stem}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     try:
@@ -51,7 +55,7 @@ def run_file(path: Path, kind: str) -> ModuleType:
 
 
 def plugin_error(path: Path, error: Exception) -> UserError:
-    """Restates an exception from a plug-in with the line of that file that led to it."""
+    """Turns an exception from a plug-in into a `UserError` that names the plug-in's line."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename == str(path)]
     place = f"{path}, line {lines[-1]}" if lines else str(path)
