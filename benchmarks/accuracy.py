@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.jobs import markdown, timed
 from benchmarks.networks import time_command
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.data.windows import Windows
 from jaxhar.engine.cores import device_name
 from jaxhar.experiments.config_file import load_config

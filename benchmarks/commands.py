@@ -17,7 +17,7 @@ from benchmarks.jobs import LOG_COMPILING, markdown, timed
 from benchmarks.predicting import PEOPLE, RATE, write_recording
 from benchmarks.records import attempt
 from benchmarks.target_tables import seconds
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.engine.cores import device_name
 from jaxhar.report.progress import say
 

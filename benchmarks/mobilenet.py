@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from benchmarks.jobs import markdown, timed
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.cores import device_name
 from jaxhar.layers.mobilenet import MobileNetV2

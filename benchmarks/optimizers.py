@@ -16,7 +16,7 @@ from jax import Array
 
 from benchmarks.jobs import markdown
 from benchmarks.landscapes import LANDSCAPES
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.core.errors import UserError
 from jaxhar.optimizers.catalog import OPTIMIZERS, label
 from jaxhar.optimizers.traced import minimise_traced

@@ -19,8 +19,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 import jaxhar
-from jaxhar.core import overrides
-from jaxhar.core.command import run
+from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
 from jaxhar.engine.cores import device_name
 
 RATE = 50
@@ -30,7 +29,7 @@ BOUT_SECONDS, PEOPLE, STREAMED = 30, 6, 200
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = argparse.ArgumentParser(description=__doc__, epilog=overrides.HELP, allow_abbrev=False)
+    flags = argparse.ArgumentParser(description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False)
     flags.add_argument("--config", default="custom", help="as for train; it gets its own data")
     flags.add_argument("--hours", type=float, default=24, help="of the long recording")
     return flags
@@ -81,7 +80,7 @@ def streamed_seconds(workdir: Path) -> np.ndarray:
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
     with tempfile.TemporaryDirectory() as scratch:
         people, workdir = Path(scratch, "people"), Path(scratch, "run")
         people.mkdir()

@@ -26,7 +26,7 @@ from pyarrow import parquet
 
 from benchmarks import reading
 from benchmarks.jobs import markdown
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.engine.cores import device_name
 
 WINDOWS, WINDOW, CHANNELS, PEOPLE, CLASSES = 10_299, 128, 9, 30, 6  # As in UCI-HAR.

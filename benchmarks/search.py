@@ -21,8 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 from benchmarks.jobs import head, markdown, preprocessed, timed, write_job
 from benchmarks.networks import time_command
-from jaxhar.core import overrides
-from jaxhar.core.command import run
+from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
 from jaxhar.engine.cores import device_name
 from jaxhar.engine.initial import initial_variables
 from jaxhar.experiments.config_file import read_config_file
@@ -41,7 +40,7 @@ PEERS = {
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = argparse.ArgumentParser(description=__doc__, epilog=overrides.HELP, allow_abbrev=False)
+    flags = argparse.ArgumentParser(description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False)
     flags.add_argument("--config", default="esn_utd_mhad", help="of the model esn or ahdan")
     flags.add_argument("--python", default=sys.executable, help="the Python that has the peers")
     flags.add_argument("--modes", nargs="+", help="default: all of the peer's")
@@ -52,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
     job = make_job(read_config_file(flags.config), changes)
     peer, module, modes = PEERS[job.base.model["name"]]
     with tempfile.TemporaryDirectory() as folder:

@@ -25,8 +25,7 @@ from benchmarks.jobs import on_cpu
 from benchmarks.measuring import Bench, peak
 from benchmarks.records import Records
 from benchmarks.target_tables import ratio_tables, restart_table, search_table
-from jaxhar.core import overrides
-from jaxhar.core.command import run
+from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
 from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.cores import device_name
 
@@ -44,7 +43,7 @@ _RESTARTED = "train", "evaluate", "predict", "sweep", "search"
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = argparse.ArgumentParser(description=__doc__, epilog=overrides.HELP, allow_abbrev=False)
+    flags = argparse.ArgumentParser(description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False)
     add = flags.add_argument
     add("--python", default=sys.executable, help="the Python that has the peers")
     add("--workdir", type=Path, default="runs/targets", help="default: runs/targets")
@@ -57,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
     start_jax()
     records = Records(flags.workdir)
     ours, peers = (flags.again in (who, "all") for who in ("ours", "peers"))

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.jobs import markdown
 from benchmarks.sources import write_clip
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 
 FRAMES, SIZE = 10, 128
 SETTINGS = {  # Large frames and a tiny network, so that the frames are what counts.

@@ -4,7 +4,7 @@ import argparse
 import importlib
 from collections.abc import Sequence
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 
 COMMANDS = {
     "train": "train a config and write a run folder",

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.core.files import user_path
 
 

@@ -4,9 +4,8 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import parse_with_overrides, run
 from jaxhar.core.files import user_path
-from jaxhar.core.overrides import parse_with_overrides
 
 
 def parser() -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import user_path
 

@@ -3,9 +3,8 @@
 import argparse
 from collections.abc import Sequence
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import parse_with_overrides, run
 from jaxhar.core.files import user_path
-from jaxhar.core.overrides import parse_with_overrides
 
 
 def parser() -> argparse.ArgumentParser:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import user_path
 from jaxhar.core.plugins import plugin_names

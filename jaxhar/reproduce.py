@@ -6,8 +6,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxhar.core import overrides, shards
-from jaxhar.core.command import run
+from jaxhar.core.cli import (
+    OVERRIDES_HELP,
+    SHARD_HELP,
+    finish_shard,
+    parse_shard,
+    parse_with_overrides,
+    run,
+)
 from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
 
@@ -17,7 +23,7 @@ SEEDS = {"quick": 2, "paper": 3}
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(
-        "jaxhar reproduce", description=__doc__, epilog=overrides.HELP, allow_abbrev=False
+        "jaxhar reproduce", description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False
     )
     flags.add_argument("--paper", required=True, choices=PAPERS)
     flags.add_argument("--budget", choices=SEEDS, default="quick", help="default: quick")
@@ -35,13 +41,13 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--seeds", type=int, metavar="N", help="default: 2 if quick, else 3")
     only = flags.add_mutually_exclusive_group()
     only.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
-    only.add_argument("--shard", type=shards.shard, metavar="I/N", help=shards.HELP)
+    only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.papers.reproduction import preview, reproduce, reproduce_share
     from jaxhar.experiments.papers.request import Request
@@ -58,7 +64,7 @@ def main(argv: Sequence[str]) -> None:
         print(preview(request, workdir))
         return
     if flags.shard:
-        shards.conclude(flags.shard, *reproduce_share(request, workdir, flags.shard))
+        finish_shard(flags.shard, *reproduce_share(request, workdir, flags.shard))
         return
     result = reproduce(request, workdir)
     print(*map(plain_text, result.tables), sep="\n\n", end="\n\n")

@@ -4,14 +4,13 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from jaxhar.core import overrides
-from jaxhar.core.command import run
+from jaxhar.core.cli import config_parser, parse_with_overrides, run
 from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = overrides.config_parser("search", __doc__)
+    flags = config_parser("search", __doc__)
     flags.add_argument("--workdir", type=user_path, required=True, help="the winner's run folder")
     flags.add_argument(
         "--gene",
@@ -27,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.config_file import read_config_file
     from jaxhar.experiments.library import Library

@@ -4,8 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from jaxhar.core import overrides, shards
-from jaxhar.core.command import run
+from jaxhar.core.cli import (
+    SHARD_HELP,
+    config_parser,
+    finish_shard,
+    parse_shard,
+    parse_with_overrides,
+    run,
+)
 from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
 
@@ -18,7 +24,7 @@ def axis(text: str) -> tuple[str, list[str]]:
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = overrides.config_parser("sweep", __doc__)
+    flags = config_parser("sweep", __doc__)
     flags.add_argument("--workdir", type=user_path, required=True, help="the sweep's folder")
     flags.add_argument(
         "--grid",
@@ -30,13 +36,13 @@ def parser() -> argparse.ArgumentParser:
     )
     only = flags.add_mutually_exclusive_group()
     only.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
-    only.add_argument("--shard", type=shards.shard, metavar="I/N", help=shards.HELP)
+    only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.estimate import dry_run
     from jaxhar.experiments.sweeps import run_sweep, sweep_cells, sweep_share
@@ -50,7 +56,7 @@ def main(argv: Sequence[str]) -> None:
         print(dry_run({cell: settings_text(own) for cell, own in cells.items()}))
         return
     if flags.shard:
-        shards.conclude(flags.shard, *sweep_share(cells, workdir, flags.shard))
+        finish_shard(flags.shard, *sweep_share(cells, workdir, flags.shard))
         return
     result = run_sweep(cells, workdir)
     print(sweep_summary(result, workdir))

@@ -3,21 +3,20 @@
 import argparse
 from collections.abc import Sequence
 
-from jaxhar.core import overrides
-from jaxhar.core.command import run
+from jaxhar.core.cli import config_parser, parse_with_overrides, run
 from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
 
 
 def parser() -> argparse.ArgumentParser:
-    flags = overrides.config_parser("train", __doc__)
+    flags = config_parser("train", __doc__)
     flags.add_argument("--workdir", type=user_path, help="the run folder (default: one in runs/)")
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = overrides.parse_with_overrides(parser(), argv)
+    flags, changes = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.config_file import default_workdir, load_config
     from jaxhar.experiments.training import train_and_evaluate

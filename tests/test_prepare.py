@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status
 from jaxhar.core.plugins import load_plugin, plugin_names
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording, Run, Stream

@@ -11,7 +11,7 @@ from benchmarks.results import plan
 from benchmarks.results.page import Finished
 from benchmarks.results.work import core_minutes, has_ended, publish, run_job
 from jaxhar import reproduce
-from jaxhar.core.overrides import parse_with_overrides
+from jaxhar.core.cli import parse_with_overrides
 from tests.docs.pages import ROOT
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from benchmarks.results.page import write_page
 from benchmarks.results.plan import JOBS
 from benchmarks.results.work import has_ended, publish, run_job
-from jaxhar.core.command import run
-from jaxhar.core.errors import UserError
+from jaxhar.core.cli import run
+from jaxhar.core.errors import UserError, say
 from jaxhar.core.files import user_path
-from jaxhar.core.text import say
 
 
 def parser() -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from jaxhar.core.errors import NO_ROOM, UserError
+from jaxhar.core.errors import DISK_FULL_ERRNOS, UserError
 from jaxhar.core.files import user_path
 from jaxhar.data.faults import reason
 from jaxhar.data.scratch import scratch_folder
@@ -131,7 +131,7 @@ class _Unpacker:
         except UserError:
             raise
         except Exception as error:  # Each kind of compression has errors of its own.
-            full = getattr(error, "errno", None) in NO_ROOM
+            full = getattr(error, "errno", None) in DISK_FULL_ERRNOS
             remedy = _MAKE_ROOM if full else _COPY_AGAIN
             raise UserError(f"{archive}: cannot be unpacked ({reason(error)}). {remedy}") from None
         self.unpack_all(target, depth + 1)

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from jaxhar.core.errors import UserError
-from jaxhar.core.text import shortened
+from jaxhar.core.errors import UserError, shortened
 
 
 def reason(error: Exception) -> str:

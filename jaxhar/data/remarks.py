@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from jaxhar.core.text import printable
+from jaxhar.core.errors import printable
 
 _READER = logging.getLogger("jaxhar.data")
 _MOST_NOTES = 12

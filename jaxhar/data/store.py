@@ -15,7 +15,7 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from jaxhar.core.errors import UserError
-from jaxhar.core.files import SCRATCH_PREFIX, atomic, cache_dir
+from jaxhar.core.files import DRAFT_PREFIX, atomic, cache_dir
 from jaxhar.data.archive import visible_files
 from jaxhar.data.faults import not_stored
 from jaxhar.data.options import ReadOptions
@@ -72,7 +72,7 @@ class Entry:
             return None
         with suppress(OSError):  # A read-only cache still serves.
             os.utime(self.folder)
-        for draft in self.folder.parent.glob(f"{SCRATCH_PREFIX}*"):
+        for draft in self.folder.parent.glob(f"{DRAFT_PREFIX}*"):
             remove_abandoned(draft, draft.with_name(LOCK))
         return Parsed(recordings, warnings)
 
@@ -104,7 +104,7 @@ class Entry:
                 write_shard(draft, self.plugin.stem, recordings, about)
 
     def _outdates(self, folder: Path) -> bool:
-        if folder.name.startswith((self._family, SCRATCH_PREFIX)):
+        if folder.name.startswith((self._family, DRAFT_PREFIX)):
             return True
         try:
             Path(json.loads((folder / ORIGIN).read_text())["source"]).stat()

@@ -16,10 +16,8 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxhar.core import checksums
-from jaxhar.core.errors import DamageError
-from jaxhar.core.files import SCRATCH_PREFIX, atomic, remove_drafts
-from jaxhar.core.text import say
+from jaxhar.core.errors import DamageError, say
+from jaxhar.core.files import DRAFT_PREFIX, atomic, remove_drafts, verify_checksums, write_checksums
 from jaxhar.engine.members import Progress
 
 _turn = threading.Lock()
@@ -35,9 +33,9 @@ def save(folder: Path, progress: Progress, keep: int) -> None:
     arrays = {path: np.asarray(leaf) for path, leaf in flatten_dict(vars(progress)).items()}
     with atomic(folder.resolve() / str(progress.step)) as draft, _checkpointer() as checkpointer:
         checkpointer.save(draft, unflatten_dict(arrays))
-        checksums.seal(draft)  # Orbax does not notice a changed byte in a large array.
+        write_checksums(draft)  # Orbax does not notice a changed byte in a large array.
     for step in steps(folder)[:-keep]:  # By way of a rename, so that no half keeps its number.
-        (folder / str(step)).rename(folder / f"{SCRATCH_PREFIX}{step}")
+        (folder / str(step)).rename(folder / f"{DRAFT_PREFIX}{step}")
     remove_drafts(folder)
 
 
@@ -46,7 +44,7 @@ def load(folder: Path, step: int) -> Progress:
     path = folder.resolve() / str(step)
     with _checkpointer() as checkpointer:
         try:
-            checksums.verify(path)
+            verify_checksums(path)
             tree = checkpointer.restore(path)
             return Progress(int(tree.pop("finished")), float(tree.pop("seconds")), **tree)
         except (MemoryError, PermissionError):

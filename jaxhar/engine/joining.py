@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all
 
-from jaxhar.core.command import Command, exit_status
+from jaxhar.core.cli import Command, exit_status
 from jaxhar.core.errors import UserError
 from jaxhar.engine import processes
 from jaxhar.engine.compilation import start_jax

@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 
 from jaxhar.core.errors import UserError
-from jaxhar.core.locks import exclusive
+from jaxhar.core.files import lock_folder
 from jaxhar.engine.compilation import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.folder import RunFolder
@@ -125,7 +125,7 @@ def _train_group(group: list[Cell], on_epoch: OnEpoch, devices: Devices) -> None
         for cell in group:
             with cell.bearing_errors():
                 assert cell.run
-                locks.enter_context(exclusive(cell.folder.path))
+                locks.enter_context(lock_folder(cell.folder.path))
                 cell.run.begin()
                 runs[cell] = cell.run
         # If the population fails, each cell goes on alone, so that only the one at fault does.

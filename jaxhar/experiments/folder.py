@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxhar.core.errors import DamageError, UserError, listing
 from jaxhar.core.files import atomic, put_in_place, remove_drafts, write_json
-from jaxhar.core.stored import METRICS, RESTORE, StoredRun
+from jaxhar.core.formats import METRICS, RESTORE, StoredRun
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.identity import config_digest, rows_digest, run_identity, what_is_learned
 from jaxhar.experiments.material import Material

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import write_json, write_text
-from jaxhar.core.stored import METRICS
+from jaxhar.core.formats import METRICS
 from jaxhar.experiments import scoring
 from jaxhar.experiments.members import Outcome
 from jaxhar.experiments.run_metrics import Scored, run_metrics

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import write_json, write_text
-from jaxhar.core.locks import claim_cells
-from jaxhar.core.shards import Shard
 from jaxhar.data.splits import SplitOptions
 from jaxhar.experiments.cells import Cell, failures, make_cells, populations, train_cells
 from jaxhar.experiments.config import grid
@@ -52,7 +51,7 @@ def run_sweep(cells: Mapping[Cell, Changes], workdir: Path) -> dict[str, Any]:
     """Trains what is left, writes `sweep.json` and `sweep.csv`, and returns what they hold."""
     groups = populations(cells)
     _refuse_common_error(cells)
-    with claim_cells(workdir):
+    with lock_trials(workdir):
         train_cells(groups)
         result = _conclude(cells) | {"trained": sum(map(len, groups))}
         write_json(workdir / "sweep.json", result)
@@ -64,7 +63,7 @@ def sweep_share(cells: Collection[Cell], workdir: Path, shard: Shard) -> tuple[i
     """Trains one shard's cells. Returns how many were left to train, and what has failed."""
     _refuse_common_error(cells)
     groups = populations(own := shard.share(cells))
-    with claim_cells(workdir, shard):
+    with lock_trials(workdir, shard):
         train_cells(groups)
     return sum(map(len, groups)), failures(own)
 

@@ -4,9 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import LaterFormatError, UserError
-from jaxhar.core.locks import exclusive
-from jaxhar.core.text import say
+from jaxhar.core.errors import LaterFormatError, UserError, say
+from jaxhar.core.files import lock_folder
 from jaxhar.engine.compilation import start_jax
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.folder import RunFolder
@@ -25,7 +24,7 @@ def train_and_evaluate(
     """Trains what is left to train in `workdir`, and returns the run's metrics."""
     start_jax()
     run = prepare_run(config, RunFolder(Path(workdir)), library or Library())
-    with exclusive(run.folder.path):
+    with lock_folder(run.folder.path):
         return complete(run)
 
 

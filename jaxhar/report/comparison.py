@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.core.formats import read_json
-from jaxhar.core.stored import StoredRun
+from jaxhar.core.formats import StoredRun, read_json
 from jaxhar.report.significance import half_interval, holm, p_text, paired_p_value
 from jaxhar.report.tables import Table
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from jaxhar.core.text import shortened
+from jaxhar.core.errors import shortened
 
 Point = tuple[float, float, float]  # x, y and the spread of y.
 Record = Mapping[str, Any]  # One member's entry for one stage in the metrics.

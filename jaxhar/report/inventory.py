@@ -4,8 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
-from jaxhar.core.errors import listing
-from jaxhar.core.text import printable, shortened
+from jaxhar.core.errors import listing, printable, shortened
 from jaxhar.data.recording import VIDEO
 from jaxhar.data.summary import ClassSummary, StreamSummary, Summary
 

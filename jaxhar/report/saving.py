@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
+from jaxhar.core.errors import printable
 from jaxhar.core.files import atomic
-from jaxhar.core.text import printable
 
 # Fonts of Linux, Windows and macOS with the East Asian scripts that Matplotlib's own lacks.
 _EAST_ASIAN = re.compile("Sans CJK|WenQuanYi|YaHei|Yu Gothic|Malgun|Hiragino Sans|Arial Unicode")

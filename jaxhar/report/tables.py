@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxhar.core.text import printable_lines
+from jaxhar.core.errors import printable_lines
 from jaxhar.report.spreadsheet import csv_text
 
 _LATEX = {

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import listing
-from jaxhar.core.text import printable_lines
+from jaxhar.core.errors import listing, printable_lines
 
 Metrics = Mapping[str, Any]
 

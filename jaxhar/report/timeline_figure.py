@@ -12,7 +12,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxhar.core.text import printable, shortened
+from jaxhar.core.errors import printable, shortened
 from jaxhar.inference.timeline import Segment, Timeline
 from jaxhar.report.saving import save_png
 from jaxhar.report.timeline_text import time_unit

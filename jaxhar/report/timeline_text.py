@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import listing
-from jaxhar.core.text import printable_lines, shortened
+from jaxhar.core.errors import listing, printable_lines, shortened
 
 _MOST_LABELS, _LONGEST_LABEL = 20, 56
 

@@ -8,7 +8,7 @@ import importlib
 import os
 from pathlib import Path
 
-from jaxhar.core.overrides import parse_with_overrides
+from jaxhar.core.cli import parse_with_overrides
 from jaxhar.experiments.config_file import default_workdir, load_config
 
 SMALL = {

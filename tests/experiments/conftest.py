@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status
 from tests.support import wave_rows, write_table
 
 SMALL_PARNET = {

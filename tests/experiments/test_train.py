@@ -12,8 +12,8 @@ from safetensors.numpy import load_file
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
-from jaxhar.core.locks import exclusive
+from jaxhar.core.cli import exit_status
+from jaxhar.core.files import lock_folder
 from jaxhar.experiments import members
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import CLASSES, assert_trees_close, wave_rows, write_table
@@ -98,7 +98,7 @@ def test_a_folder_refuses_another_config_other_data_and_a_second_writer(
     assert "another config: seed is 0 there and 1 here" in message
     other = write_table(tmp_path / "waves.csv", wave_rows(seed=1))
     assert "other data" in refusal(train_flags(run, other, SMALL_PARNET))
-    with exclusive(run):
+    with lock_folder(run):
         assert "Another command" in refusal(train_flags(run, table, SMALL_PARNET))
     assert (run / "config.json").read_text() == config
 

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status
 from jaxhar.data.windows import Windows
 from jaxhar.inference.model import load_model, save_models
 from jaxhar.inference.onnx import translate

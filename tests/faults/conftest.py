@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pytest
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
-from jaxhar.core.files import SCRATCH_PREFIX
+from jaxhar.core.cli import exit_status
+from jaxhar.core.files import DRAFT_PREFIX
 from tests.support import wave_rows, write_table
 
 # With four people to learn from, each member is refitted.
@@ -65,7 +65,7 @@ def results(folder):
 
     found = {}
     for name, content in contents(folder).items():
-        if content is None or "checkpoints" in name or SCRATCH_PREFIX in name:
+        if content is None or "checkpoints" in name or DRAFT_PREFIX in name:
             continue
         if name.endswith(".json"):
             found[name] = json.loads(content.replace(bytes(folder), b""), object_hook=timeless)
@@ -83,7 +83,7 @@ def moments_of(folder):
         def call(*arguments, **more):
             with turn:
                 now = contents(folder)
-                visible = frozenset(item for item in now.items() if SCRATCH_PREFIX not in item[0])
+                visible = frozenset(item for item in now.items() if DRAFT_PREFIX not in item[0])
                 moments.setdefault((visible, len(visible) < len(now)), now)
                 return function(*arguments, **more)
 

@@ -7,10 +7,9 @@ from dataclasses import asdict
 import pytest
 
 from jaxhar import search, sweep, train
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status, parse_with_overrides
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import write_json
-from jaxhar.core.overrides import parse_with_overrides
 from jaxhar.experiments.config_file import default_workdir, load_config, read_config_file
 from jaxhar.experiments.searches.job import make_job
 from jaxhar.experiments.searches.space import parse_gene

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.text import Text
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status
 from jaxhar.report import timeline_files
 from jaxhar.report.timeline_figure import timeline_figure
 from tests.inference.conftest import HEADER, MOVES, PLAN, RUN, record, write_columns

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.engine.job import as_job
 
 

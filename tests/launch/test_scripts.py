@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxhar.core.locks import exclusive
+from jaxhar.core.files import lock_folder
 from tests.experiments.conftest import SMALL_ESN, train_flags
 from tests.support import wave_rows, write_table
 
@@ -111,7 +111,7 @@ def test_a_second_job_on_a_folder_is_refused_once_and_all_its_processes_end(laun
     with socket.create_server(("127.0.0.1", 0)) as free:
         variables = {"PORT": str(free.getsockname()[1]), **slurm("127.0.0.1,127.0.0.1")}
     variables |= {"PYTHON": sys.executable, "JAX_PLATFORMS": "cpu"}
-    with exclusive(folder):
+    with lock_folder(folder):
         result = launch("slurm.sbatch", *train_flags(folder, table, SMALL_ESN), **variables)
     assert result.stderr == f"error: Another command is writing to {folder}. Wait for it to end.\n"
     assert (tmp_path / "statuses").read_text() == "statuses 2 2\n"

@@ -3,10 +3,9 @@ import json
 import pytest
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core import locks
+from jaxhar.core import cli
+from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.core.errors import UserError
-from jaxhar.core.locks import claim_cells
-from jaxhar.core.shards import Shard
 from jaxhar.experiments.papers import ahdan
 from jaxhar.experiments.papers.declaration import Paper, Scores, places
 from jaxhar.experiments.papers.reproduction import reproduce, reproduce_share
@@ -67,9 +66,9 @@ def test_a_wrong_shard_is_refused(text, capsys):
     [(None, Shard(1, 2)), (Shard(1, 2), None), (Shard(1, 2),) * 2, (Shard(1, 2), Shard(2, 12))],
 )
 def test_only_other_shards_of_one_division_share_a_folder(tmp_path, monkeypatch, first, second):
-    monkeypatch.setattr(locks, "_SHARD_WAIT_SECONDS", 0)
-    with claim_cells(tmp_path, Shard(1, 2)), claim_cells(tmp_path, Shard(2, 2)):
+    monkeypatch.setattr(cli, "_SHARD_WAIT_SECONDS", 0)
+    with lock_trials(tmp_path, Shard(1, 2)), lock_trials(tmp_path, Shard(2, 2)):
         pass
     refused = pytest.raises(UserError, match="Another command")
-    with claim_cells(tmp_path, first), refused, claim_cells(tmp_path, second):
+    with lock_trials(tmp_path, first), refused, lock_trials(tmp_path, second):
         pass

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from jaxhar.core.text import say, shortened
+from jaxhar.core.errors import say, shortened
 from jaxhar.data.remarks import noting_warnings
 from jaxhar.data.summary import summarise
 from jaxhar.report import figures, saving

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.command import exit_status
+from jaxhar.core.cli import exit_status
 
 FORMATS = sorted(Path(__file__).parent.glob("format_*"))
 

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxhar.core.errors import UserError, suggestion
-from jaxhar.core.text import shortened
+from jaxhar.core.errors import UserError, shortened, suggestion
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.table.cells import CellError, plain_numbers, to_numbers
 from jaxhar.data.table.names import selects

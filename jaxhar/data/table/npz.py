@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxhar.core.errors import UserError
-from jaxhar.core.text import shortened
+from jaxhar.core.errors import UserError, shortened
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.table.evidence import is_whole
 from jaxhar.data.table.names import split_unit, unique_names

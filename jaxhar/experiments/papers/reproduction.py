@@ -5,8 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxhar.core.locks import claim_cells
-from jaxhar.core.shards import Shard
+from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.experiments.cells import Cell, failures, populations, train_cells
 from jaxhar.experiments.estimate import dry_run
 from jaxhar.experiments.papers.outputs import outputs, write_outputs
@@ -43,7 +42,7 @@ def preview(request: Request, workdir: Path) -> str:
 def reproduce(request: Request, workdir: Path) -> Reproduction:
     planned = plan(request)
     jobs, library, absent = planned.jobs(), planned.library, planned.absent
-    with claim_cells(workdir):
+    with lock_trials(workdir):
         courses = {line: run_course(job, workdir / "trials", library) for line, job in jobs.items()}
         entries = planned.entries(workdir, lambda at: courses[at].best.genes if at in jobs else {})
         present = [entry for entry in entries if entry.dataset not in absent]
@@ -62,7 +61,7 @@ def reproduce_share(request: Request, workdir: Path, shard: Shard) -> tuple[int,
     """
     planned = plan(request)
     jobs, library = planned.jobs(), planned.library
-    with claim_cells(workdir, shard):
+    with lock_trials(workdir, shard):
         courses = [run_course(jobs[at], workdir / "trials", library) for at in shard.share(jobs)]
         entries = [
             entry

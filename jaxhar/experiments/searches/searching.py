@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxhar.core.errors import UserError
-from jaxhar.core.files import write_json, write_text
+from jaxhar.core.files import lock_folder, write_json, write_text
 from jaxhar.core.formats import FORMAT, read_versioned
-from jaxhar.core.locks import exclusive
 from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.cores import device_name
 from jaxhar.experiments.folder import RunFolder
@@ -39,7 +38,7 @@ def search_and_train(job: Job, workdir: Path) -> tuple[Record, dict[str, Any]]:
     start_jax()
     library, folder = Library(), RunFolder(workdir)
     identity = _identity(job, library)
-    with exclusive(workdir):
+    with lock_folder(workdir):
         _check(folder, job, identity)
         course = run_course(job, workdir / "trials", library)
         winner = prepare_run(job.winner(course.best.genes), folder, library)

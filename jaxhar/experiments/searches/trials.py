@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from jaxhar.core.errors import DamageError, UserError
+from jaxhar.core.errors import DamageError, UserError, say
 from jaxhar.core.files import write_json
 from jaxhar.core.formats import read_json
-from jaxhar.core.text import say
 from jaxhar.experiments.cells import cell_name
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.library import Library

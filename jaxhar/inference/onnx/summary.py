@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from jaxhar.core.errors import listing
-from jaxhar.core.text import printable_lines
+from jaxhar.core.errors import listing, printable_lines
 from jaxhar.data.adapting import units_of
 from jaxhar.data.windows import InputSpec
 from jaxhar.inference.onnx.check import BATCH_SIZES, WINDOWS, Difference
