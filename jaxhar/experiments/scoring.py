@@ -11,8 +11,13 @@ from jaxhar.core.errors import UserError
 from jaxhar.data.windows import Index
 from jaxhar.experiments.material import Examples
 from jaxhar.inference.model import Model
-from jaxhar.numerics.metrics import class_scores, confusion_matrix, overall_scores
-from jaxhar.numerics.roc import class_curves, macro_auc
+from jaxhar.numerics.metrics import (
+    class_curves,
+    class_scores,
+    confusion_matrix,
+    macro_auc,
+    overall_scores,
+)
 
 COLUMNS = ("member", "subject", "recording", "start", "end", "label", "predicted", "confidence")
 _LEAST_CHANCE = 1e-7  # Keeps the loss finite, as Keras does.
