@@ -1,4 +1,4 @@
-"""Tiny generated files, under the names that the pages use and in each data set's layout."""
+"""Generates the tiny files that the manual's examples read, and a copy of each data set."""
 
 import shutil
 from itertools import product
@@ -11,7 +11,7 @@ from tests.clips import standing, write_clip, write_keypoints
 from tests.support import wave_rows, write_table
 
 PEOPLE = range(1, 7)
-TAKES = list(product(PEOPLE, (1, 2)))  # A person and a class.
+TRIALS = list(product(PEOPLE, (1, 2)))  # Pairs of a person and a class.
 rng = np.random.default_rng(0)
 
 
@@ -30,12 +30,13 @@ def pixels():
     return rng.integers(0, 256, (8, 16, 16, 3), np.uint8)
 
 
-def own_files():
+def user_files():
+    """Writes the tables, trials and clips that the manual assumes a reader has."""
     names = {"acc": "m/s^2", "gyro": "rad/s"}
     header = "time,{},subject,label".format(
         ",".join(f"{sensor}_{axis} ({unit})" for sensor, unit in names.items() for axis in "xyz")
     )
-    for person, label in product(range(1, 6), (1, 2, 3)):  # The tutorial's sizes.
+    for person, label in product(range(1, 6), (1, 2, 3)):  # As in the tutorial, to share programs.
         name, time = ("sit", "run", "walk")[label - 1], np.arange(2000) / 50
         path = f"recordings/p{person}_{name}.csv"
         save(path, time, *wave(label, 2000, 6).T, f"p{person}", name, header=header)
@@ -49,8 +50,8 @@ def own_files():
 
 
 def uci_har(folder):
-    for part, takes in {"train": TAKES[:8], "test": TAKES[8:]}.items():
-        people, labels = np.transpose(takes)
+    for part, trials in {"train": TRIALS[:8], "test": TRIALS[8:]}.items():
+        people, labels = np.transpose(trials)
         save(folder / f"subject_{part}.txt", people)
         save(folder / f"y_{part}.txt", labels)
         for sensor, axis in product(("body_acc", "body_gyro", "total_acc"), "xyz"):
@@ -59,7 +60,7 @@ def uci_har(folder):
 
 
 def utd_mhad(folder):
-    for person, label in TAKES:
+    for person, label in TRIALS:
         name = f"{folder}/a{label}_s{person}_t1"
         write_clip(Path(f"{name}_color.avi"), pixels())
         savemat(f"{name}_inertial.mat", {"d_iner": wave(label, 20, 6)})
@@ -78,7 +79,7 @@ def harth(folder):
 
 
 def ku_har(folder):
-    for person, label in TAKES:
+    for person, label in TRIALS:
         time, (acc, gyro) = np.arange(300) / 100, wave(label, 300, 6).T.reshape(2, 3, -1)
         save(folder / f"{label}.Class/100{person}_A_1.csv", time, *acc, time, *gyro)
 
@@ -87,23 +88,23 @@ def hugadb(folder):
     places = product(("rf", "rs", "rt", "lf", "ls", "lt"), ("acc", "gyro"), "xyz")
     names = [f"{sensor}_{place}_{axis}" for place, sensor, axis in places]
     header = "\t".join([*names, "EMG_r", "EMG_l", "act"])
-    for person, label in TAKES:
+    for person, label in TRIALS:
         path, counts = f"HuGaDB_v2_various_0{person}_0{label}.txt", 1000 * wave(label, 300, 38)
         save(folder / path, *counts.T.astype(int), label, header=header, separator="\t")
 
 
 def per(folder):
     names = ",".join(f"{axis}_joint{joint}" for joint in range(33) for axis in "xyz")
-    videos, labels = np.arange(len(TAKES)), [label for _, label in TAKES]
+    videos, labels = np.arange(len(TRIALS)), [label for _, label in TRIALS]
     save(folder / "labels.csv", videos, labels, header="vid_id,class")
-    values, frames = np.vstack([wave(n, 60, 99) for n in labels]), np.tile(range(60), len(TAKES))
+    values, frames = np.vstack([wave(n, 60, 99) for n in labels]), np.tile(range(60), len(TRIALS))
     header = f"vid_id,frame_order,{names}"
     save(folder / "landmarks.csv", videos.repeat(60), frames, *values.T, header=header)
 
 
 def write_inputs(data):
-    """The data sets go into the folder `data`, and the rest into the current one."""
-    own_files()
+    """Writes the data sets into the folder `data`, and the user's files into the current one."""
+    user_files()
     for write in (uci_har, utd_mhad, harth, ku_har, hugadb, per):
         write(data / write.__name__)
     shutil.make_archive("PER_DOWNLOAD", "zip", data / "per")

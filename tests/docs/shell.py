@@ -1,4 +1,4 @@
-"""Runs a command that a page shows, or checks one that a test cannot run. Others fail."""
+"""Runs a command from the manual, or checks its arguments if a test cannot run it."""
 
 import argparse
 import os
@@ -13,50 +13,51 @@ import pytest
 
 from jaxhar.__main__ import COMMANDS, dispatch
 from jaxhar.experiments.config_file import load_config
-from tests.docs.budget import shrunk
 from tests.docs.pages import ROOT
+from tests.docs.shrink import shrink
 
 
-def run(words):
+def run(words, substitute=False):
+    """Runs or checks one command, and fails if it is of a kind that is not listed here."""
     program = re.sub(r"^python[\d.]+$", "python", words[0].removeprefix(".venv/bin/"))
     match [program, *words[1:]]:
         case ["jaxhar", *rest]:
             if rest[0] == "search":
-                dispatch([*rest, "--dry-run"])  # With the space that shrinking replaces.
-            dispatch(shrunk(*rest))
+                dispatch([*rest, "--dry-run"])  # Checks the space that `shrink` replaces.
+            dispatch(shrink(rest, substitute))
         case ["python", "-m", module, *rest] if module.startswith("jaxhar."):
-            run(["jaxhar", module.removeprefix("jaxhar."), *rest])
+            run(["jaxhar", module.removeprefix("jaxhar."), *rest], substitute)
         case ["python", "docs/simulate_phone.py"]:
             runpy.run_path(str(ROOT / words[1]), run_name="__main__")
         case ["python", "-c", code]:
             exec(code, {})
         case ["python", "-m", module, *rest] if module.startswith("benchmarks."):
-            parses(module, rest)
+            check_flags(module, rest)
         case ["python", "-m", "pip", *rest] | ["pip", *rest]:
-            _extras_exist(rest)
+            _check_extras(rest)
         case ["sbatch", *rest]:
-            _launches(next(word for word in rest if not word.startswith("--")), rest)
+            _check_launcher(next(word for word in rest if not word.startswith("--")), rest)
         case [script, *rest] if script.startswith("launch/"):
-            _launches(script, rest)
+            _check_launcher(script, rest)
         case ["make", *rest]:
-            _targets_exist(rest)
+            _check_make_targets(rest)
         case ["pytest" | "ruff" | "mypy" | "lint-imports" as tool, *rest]:
             assert f"$(BIN)/{tool}" in (ROOT / "Makefile").read_text()
             assert all((ROOT / word.split("::")[0]).exists() for word in rest if "/" in word)
         case ["tests/install.sh", *_]:
             assert os.access(ROOT / program, os.X_OK)
         case ["python", "-m", "venv", _] | ["source", ".venv/bin/activate"] | ["git" | "cd", *_]:
-            pass  # These name nothing of ours.
+            pass  # These commands name nothing in this project.
         case _:
-            pytest.fail(f"No rule says how to test the command {words}.")
+            pytest.fail(f"Add a case to tests/docs/shell.py that tests the command {words}.")
 
 
 class _Parsed(BaseException):
-    pass
+    """Stops a program after it has parsed its flags, and carries them."""
 
 
-def parses(module, words):
-    """Starts `python -m module`, and stops it once its own parser has taken the flags."""
+def check_flags(module, words):
+    """Starts `python -m module`, and stops it as soon as its parser has accepted the flags."""
     parse = argparse.ArgumentParser.parse_args
 
     def parse_and_stop(*arguments):
@@ -66,7 +67,7 @@ def parses(module, words):
         patch.object(argparse.ArgumentParser, "parse_args", parse_and_stop),
         patch.object(sys, "argv", [module, *words]),
         patch.dict(os.environ),
-        warnings.catch_warnings(action="ignore"),  # That the module was imported before.
+        warnings.catch_warnings(action="ignore"),  # runpy warns if the module is imported.
         pytest.raises(_Parsed) as stopped,
     ):
         runpy.run_module(module, run_name="__main__")
@@ -75,20 +76,20 @@ def parses(module, words):
         load_config(config)
 
 
-def _launches(script, words):
-    """tests/launch runs the scripts themselves."""
+def _check_launcher(script, words):
+    """Checks the jaxhar command given to a launcher. tests/launch runs the launchers."""
     assert (ROOT / script).is_file()
-    at = next(at for at, word in enumerate(words) if word in COMMANDS)
-    parses(f"jaxhar.{words[at]}", words[at + 1 :])
+    start = next(index for index, word in enumerate(words) if word in COMMANDS)
+    check_flags(f"jaxhar.{words[start]}", words[start + 1 :])
 
 
-def _extras_exist(words):
+def _check_extras(words):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for extras in re.findall(r"(?:\.|jaxhar|\.whl)\[(.*?)\]", " ".join(words)):
         assert set(extras.split(",")) <= set(project["optional-dependencies"])
 
 
-def _targets_exist(words):
+def _check_make_targets(words):
     makefile = (ROOT / "Makefile").read_text()
     for name, assigned, _ in (word.partition("=") for word in words):
         assert (f"$({name})" if assigned else f"\n{name}:") in makefile, f"make has no {name}"
