@@ -32,7 +32,8 @@ def shrink(words, substitute=False):
     """Returns a jaxhar command's words with overrides that make it quick.
 
     The command keeps the run folder that it would have had without the overrides. With
-    `substitute`, a reservoir replaces the models in `SUBSTITUTE_SETTINGS`.
+    `substitute`, a reservoir replaces the models in `SUBSTITUTE_SETTINGS`, except in a sweep,
+    which may vary the model itself.
     """
     command, *arguments = words
     if command not in ("train", "sweep", "search", "reproduce") or "--dry-run" in words:
@@ -45,7 +46,7 @@ def shrink(words, substitute=False):
     flags, overrides = parse_with_overrides(parser, arguments)
     model = overrides.get("model.name") or load_config(flags.config).model["name"]
     settings = "data.stride=200" if Path(model).suffix == ".py" else TINY_SETTINGS[model]
-    if substitute and model in SUBSTITUTE_SETTINGS:
+    if substitute and command != "sweep" and model in SUBSTITUTE_SETTINGS:
         settings = f"model.name=esn {TINY_SETTINGS['esn']} {SUBSTITUTE_SETTINGS[model]}"
     added = [f"--workdir={flags.workdir or default_workdir(flags.config, overrides)}"]
     if command == "sweep":
