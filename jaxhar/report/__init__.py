@@ -1,1 +1,1 @@
-"""Figures, tables and the HTML page."""
+"""What users read: terminal output, progress, tables, figures and the HTML report."""

@@ -1,14 +1,19 @@
-"""A table of text, set for the terminal, Markdown or LaTeX. Cells stay text in each."""
+"""Formats tables for the terminal, Markdown, LaTeX and CSV.
 
+Cells can hold users' labels and file names, so each format escapes whatever its reader would
+interpret: control characters, Markdown and LaTeX markup, and spreadsheet formulas.
+"""
+
+import csv
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jaxhar.core.errors import printable_lines
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.core.text import printable_lines
 
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+_LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -18,71 +23,100 @@ _LATEX = {
     "[": "{[}",
     "±": r"$\pm$",
 }
+# An underscore inside a word is not markup, so it is left alone.
+_MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])")
+# Text that a spreadsheet would evaluate. A plain signed number such as -1.5 is not a formula.
+_FORMULA = re.compile(r"(?![+-]?(\d+(\.\d+)?)?\Z)\s*[=+\-@]|[\t\r]")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table whose cells are already formatted as text.
+
+    Attributes:
+        title: The caption, which may be empty.
+        header: The name of each column.
+        rows: The cells, with as many in each row as `header` has.
+        notes: Lines to print below the table.
+        text_columns: How many leading columns are aligned left. The rest are aligned right.
+    """
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
-    text_columns: int = 1  # The columns after these are set to the right.
+    text_columns: int = 1
 
 
 def plain_text(table: Table) -> str:
-    lines = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    pads = [str.ljust if at < table.text_columns else str.rjust for at in range(len(widths))]
+    """Formats a table for the terminal, with its columns lined up."""
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.ljust if i < table.text_columns else str.rjust for i in range(len(widths))]
     body = [
-        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))
-        for line in lines
+        "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+        for row in rows
     ]
     return printable_lines(line.rstrip() for line in [table.title, *body, *table.notes] if line)
 
 
 def markdown(table: Table) -> str:
-    rule = ["---" if at < table.text_columns else "--:" for at in range(len(table.header))]
-    header, *rows = [map(markdown_text, line) for line in [table.header, *table.rows]]
-    body = "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *rows])
-    notes = "\n".join(f"- {markdown_text(note)}" for note in table.notes)
-    title = table.title and f"### {markdown_text(table.title)}"
+    """Formats a table as Markdown, with the title as a heading and the notes as a list."""
+    alignment = ["---" if i < table.text_columns else "--:" for i in range(len(table.header))]
+    header, *rows = [map(escape_markdown, row) for row in [table.header, *table.rows]]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in [header, alignment, *rows])
+    notes = "\n".join(f"- {escape_markdown(note)}" for note in table.notes)
+    title = table.title and f"### {escape_markdown(table.title)}"
     return "\n\n".join(filter(None, [title, body, notes])) + "\n"
 
 
-def markdown_text(text: str) -> str:
-    """An underscore inside a word needs no escape."""
-    return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+def escape_markdown(text: str) -> str:
+    """Puts `text` on one line and escapes it, so that Markdown shows it literally."""
+    return _MARKDOWN_MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def latex(table: Table) -> str:
-    """Needs the package `booktabs`."""
+    """Formats a table as a LaTeX float. The document must load the package `booktabs`."""
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     header, *rows = [
-        " & ".join(map(_latex_text, line)) + r" \\" for line in [table.header, *table.rows]
+        " & ".join(map(_escape_latex, row)) + r" \\" for row in [table.header, *table.rows]
     ]
     lines = [
         r"\begin{table}",
         r"\centering\footnotesize",
-        f"\\caption{{{_latex_text(table.title)}}}",
+        f"\\caption{{{_escape_latex(table.title)}}}",
         f"\\begin{{tabular}}{{{columns}}}",
         *[r"\toprule", header, r"\midrule", *rows, r"\bottomrule"],
         r"\end{tabular}",
         r"\par\smallskip\raggedright",
-        *(f"{_latex_text(note)}\\par" for note in table.notes),
+        *(f"{_escape_latex(note)}\\par" for note in table.notes),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _latex_text(text: str) -> str:
-    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
-    return re.sub("-(?=-)", "-{}", escaped)  # Two hyphens would be set as a dash.
+def _escape_latex(text: str) -> str:
+    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX_ESCAPES))
+    return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash.
 
 
-def csv(table: Table) -> str:
-    """The notes go in a last column, so that a row never travels without them."""
+def csv_table(table: Table) -> str:
+    """Formats a table as CSV. Every row repeats the notes, so a copied row keeps its caveats."""
     notes = " ".join(table.notes)
     return csv_text([*table.header, "notes"], [[*row, notes] for row in table.rows])
 
 
-FORMATS = {"text": plain_text, "markdown": markdown, "csv": csv, "latex": latex}
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Returns CSV text. A cell that a spreadsheet would evaluate gets a leading apostrophe."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_escape_formula, header))
+    writer.writerows(map(_escape_formula, row) for row in rows)
+    return text.getvalue()
+
+
+def _escape_formula(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+FORMATS = {"text": plain_text, "markdown": markdown, "csv": csv_table, "latex": latex}

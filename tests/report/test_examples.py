@@ -1,7 +1,7 @@
 import numpy as np
 
 from jaxhar.data.recording import Dataset, Recording, Run, Stream
-from jaxhar.report.examples import MOST_PANELS, examples_figure, save_examples
+from jaxhar.report.examples import MAX_PANELS, examples_figure, save_examples
 
 
 def recording(label, values, rate=10.0):
@@ -16,12 +16,11 @@ def test_each_class_shows_its_run_of_median_length_at_a_common_scale():
     assert (sit.get_title(), walk.get_title()) == ("sit", "walk")
     np.testing.assert_allclose(walk.lines[0].get_xdata(), np.arange(30) / 10)
     assert np.corrcoef(walk.lines[0].get_ydata(), wave[:30, 0])[0, 1] > 0.999
-    np.testing.assert_allclose(
-        *(np.ptp(a.lines[0].get_ydata()) * k for a, k in ((sit, 4), (walk, 1)))
-    )
+    sit_range, walk_range = (np.ptp(axes.lines[0].get_ydata()) for axes in (sit, walk))
+    np.testing.assert_allclose(walk_range, 4 * sit_range)
 
 
-def test_of_many_channels_those_that_move_are_shown():
+def test_the_channels_that_vary_most_are_shown():
     values = np.full((20, 30), 1000.0)
     values[:, 25] = np.arange(20)
     (axes,) = examples_figure(Dataset("set", (recording("a", values),))).axes
@@ -32,11 +31,11 @@ def test_of_many_channels_those_that_move_are_shown():
 def test_a_figure_of_too_many_classes_says_so():
     recordings = tuple(recording(str(n), np.full((1, 2), n), None) for n in range(50))
     figure = examples_figure(Dataset("set", recordings))
-    assert len(figure.axes) == MOST_PANELS
-    assert f"{MOST_PANELS} of 50 classes" in figure.get_suptitle()
+    assert len(figure.axes) == MAX_PANELS
+    assert f"{MAX_PANELS} of 50 classes" in figure.get_suptitle()
 
 
-def test_users_text_is_never_parsed(tmp_path):
+def test_labels_are_not_parsed_as_mathematics(tmp_path):
     dataset = Dataset(r"$\set$", (recording(r"$\frac$ 走", np.ones((5, 2))),))
     save_examples(dataset, tmp_path / "examples.svg")
     assert r"$\frac$" in (tmp_path / "examples.svg").read_text(encoding="utf-8")

@@ -3,13 +3,13 @@ from markdown_it import MarkdownIt
 from jaxhar.report.spreadsheet import csv_text
 from jaxhar.report.tables import Table, latex, markdown, plain_text
 
-HOSTILE = r"a|b <i>*c*</i> _d_ [e](f) 5% \input{x} cnn_esn"
-TABLE = Table("T & U", ["name", "score"], [[HOSTILE, "9.5 ± 1"], ["b", "10"]], ["--seeds 2"])
+MARKUP = r"a|b <i>*c*</i> _d_ [e](f) 5% \input{x} cnn_esn"
+TABLE = Table("T & U", ["name", "score"], [[MARKUP, "9.5 ± 1"], ["b", "10"]], ["--seeds 2"])
 
 
 def test_markdown_cells_stay_text():
     html = MarkdownIt().enable("table").render(markdown(TABLE))
-    assert f"<td>{HOSTILE.replace('<', '&lt;').replace('>', '&gt;')}</td>" in html
+    assert f"<td>{MARKUP.replace('<', '&lt;').replace('>', '&gt;')}</td>" in html
     assert html.count("<td") == 4
 
 
@@ -25,6 +25,6 @@ def test_plain_text_lines_up():
     assert plain_text(table) == "name    score\na           9\nlonger     10"
 
 
-def test_csv_cells_are_no_formulas_and_numbers_stay_numbers():
+def test_csv_escapes_formulas_but_not_numbers():
     row = ["=1+1", " @x", "-2+3", "-1", "+0.5", -2.5, "a,b"]
     assert csv_text(["h"], [row]) == "h\n'=1+1,' @x,'-2+3,-1,+0.5,-2.5,\"a,b\"\n"

@@ -41,12 +41,12 @@ def _plots(sheet: Sheet) -> Iterator[tuple[str, str, Figure]]:
             panels[metric_name(figure.metric)][figure.model].append(_point(own))
         if panels:
             name, title = f"{sheet.stem}_{own.entry.protocol}", f"{sheet.declared.title}: {line}"
-            yield name, title, score_lines(panels, _across(own), "%", one_scale=False)
+            yield name, title, score_lines(panels, _across(own), "%", sharey=False)
 
 
 def _point(reading: Reading) -> Point:
     x = reading.entry.step or int(reading.entry.figure.setting.partition("=")[2])
-    return x, reading.mean or 0.0, reading.deviation or 0.0
+    return Point(x, reading.mean or 0.0, reading.deviation or 0.0)
 
 
 def _across(reading: Reading) -> str:
