@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> None:
     flags = parser().parse_args(argv)
 
-    from jaxhar.report.comparison import comparison, read_runs
+    from jaxhar.report.statistics import comparison, read_runs
     from jaxhar.report.tables import FORMATS
 
     print(FORMATS[flags.format](comparison(read_runs(flags.runs), flags.over)).rstrip())

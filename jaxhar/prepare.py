@@ -50,7 +50,7 @@ def main(argv: Sequence[str]) -> None:
     from jaxhar.data.sources import prepare_dataset
     from jaxhar.data.summary import summarise
     from jaxhar.report.examples import save_examples
-    from jaxhar.report.inventory import fact_line, inventory
+    from jaxhar.report.terminal import dataset_summary, fact_line
 
     options = ReadOptions(**{f.name: getattr(flags, f.name) for f in fields(ReadOptions)})
     dataset, store = prepare_dataset(flags.name, flags.path, options, rebuild=flags.rebuild)
@@ -65,7 +65,7 @@ def main(argv: Sequence[str]) -> None:
     if flags.json:
         print(json.dumps({**summary, **made}, indent=2))
     else:
-        print(inventory(summary), "", *(fact_line(*fact) for fact in made.items()), sep="\n")
+        print(dataset_summary(summary), "", *(fact_line(*fact) for fact in made.items()), sep="\n")
 
 
 if __name__ == "__main__":

@@ -34,8 +34,7 @@ def main(argv: Sequence[str]) -> None:
     from jaxhar.experiments.searches.job import make_job
     from jaxhar.experiments.searches.searching import search_and_train
     from jaxhar.experiments.searches.space import parse_gene
-    from jaxhar.report.search_text import search_summary
-    from jaxhar.report.terminal import run_summary
+    from jaxhar.report.terminal import run_summary, search_summary
 
     space: dict[str, Any] = {"search.space": [*map(parse_gene, flags.gene)]} if flags.gene else {}
     job = make_job(read_config_file(flags.config), changes | space)

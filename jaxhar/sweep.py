@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> None:
 
     from jaxhar.experiments.estimate import dry_run
     from jaxhar.experiments.sweeps import run_sweep, sweep_cells, sweep_share
-    from jaxhar.report.sweep_text import settings_text, sweep_summary
+    from jaxhar.report.terminal import settings_text, sweep_summary
 
     workdir, axes = flags.workdir, dict[str, list[str]]()
     for key, values in flags.grid:

@@ -16,8 +16,8 @@ from jaxhar.experiments.run_metrics import Scored, run_metrics
 from jaxhar.experiments.usages import usages
 from jaxhar.inference.model import DEPLOYED, Model, save_models
 from jaxhar.inference.usage import usage_files
-from jaxhar.report.page import run_page
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.html import run_page
+from jaxhar.report.tables import csv_text
 
 
 def write_results(outcomes: Sequence[Outcome], deployed: Outcome | None = None) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from jaxhar.experiments.config_file import read_config_file
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.ranking import Changes, ranked, winner
 from jaxhar.experiments.training import train_and_evaluate
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.tables import csv_text
 
 MOST_CELLS = 10_000
 

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from jaxhar.core.text import shortened
+from jaxhar.core.errors import shortened
 from jaxhar.data.recording import VIDEO, Dataset, Recording, Run
 from jaxhar.data.video.kept import FrameOptions, clips_of
 from jaxhar.data.video.streams import keep_frames

@@ -20,8 +20,8 @@ from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from jaxhar.core.errors import printable, shortened
 from jaxhar.core.files import atomic
-from jaxhar.core.text import printable, shortened
 
 StageHistory = Mapping[str, Any]  # `members[i]["stages"][name]` in `metrics.json`.
 

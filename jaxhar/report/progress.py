@@ -10,7 +10,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from jaxhar.core.text import say
+from jaxhar.core.errors import say
 from jaxhar.engine.chunk import EpochReport
 
 _MAX_EPOCH_LINES = 200  # A longer run logs only some of its epochs.

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.core.formats import read_json
-from jaxhar.core.stored import StoredRun
+from jaxhar.core.formats import StoredRun, read_json
 from jaxhar.report.tables import Table
 
 _MAX_SHOWN_SETTINGS = 4

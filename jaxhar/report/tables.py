@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jaxhar.core.text import printable_lines
+from jaxhar.core.errors import printable_lines
 
 _LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

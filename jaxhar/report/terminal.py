@@ -10,8 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import listing
-from jaxhar.core.text import printable, printable_lines, shortened
+from jaxhar.core.errors import listing, printable, printable_lines, shortened
 from jaxhar.data.recording import VIDEO
 from jaxhar.data.summary import ClassSummary, StreamSummary, Summary
 from jaxhar.report.tables import Table, plain_text

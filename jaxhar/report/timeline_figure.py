@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 
 from jaxhar.core.errors import printable, shortened
 from jaxhar.inference.timeline import Segment, Timeline
-from jaxhar.report.saving import save_png
+from jaxhar.report.figures import save_png
 from jaxhar.report.timeline_text import time_unit
 
 _WIDTH, _LEFT, _RIGHT = 12.0, 0.12, 0.99  # Inches, and shares of them.

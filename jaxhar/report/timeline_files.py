@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import write_json, write_text
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.tables import csv_text
 from jaxhar.report.timeline_text import score_lines
 
 if TYPE_CHECKING:

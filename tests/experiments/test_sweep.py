@@ -17,7 +17,7 @@ from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.ranking import Candidate, winner
 from jaxhar.experiments.sweeps import sweep_cells
-from jaxhar.report.comparison import comparison, read_runs
+from jaxhar.report.statistics import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, train, train_flags
 from tests.support import OWN_MODEL
 

@@ -18,8 +18,8 @@ from jaxhar.models import drtn, drtn_inputs, pretrained
 from jaxhar.models.catalog import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
-from jaxhar.report.saving import svg
-from jaxhar.report.spectrograms import spectrogram_figure
+from jaxhar.report.examples import spectrogram_figure
+from jaxhar.report.figures import svg
 from tests.support import assert_trees_close, dataset_of, recording
 
 TASK = Task({"x": InputSpec(("a", "b"), (), None, 32, padded=False)}, ("slow", "fast"))

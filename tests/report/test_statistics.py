@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxhar.report.significance import half_interval, holm, paired_p_value
+from jaxhar.report.statistics import half_interval, holm, paired_p_value
 
 
 def test_the_interval_matches_scipy():

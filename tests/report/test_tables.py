@@ -1,7 +1,6 @@
 from markdown_it import MarkdownIt
 
-from jaxhar.report.spreadsheet import csv_text
-from jaxhar.report.tables import Table, latex, markdown, plain_text
+from jaxhar.report.tables import Table, csv_text, latex, markdown, plain_text
 
 MARKUP = r"a|b <i>*c*</i> _d_ [e](f) 5% \input{x} cnn_esn"
 TABLE = Table("T & U", ["name", "score"], [[MARKUP, "9.5 ± 1"], ["b", "10"]], ["--seeds 2"])

@@ -3,9 +3,8 @@ import logging
 from jaxhar.core.errors import say, shortened
 from jaxhar.data.remarks import noting_warnings
 from jaxhar.data.summary import summarise
-from jaxhar.report.inventory import inventory
 from jaxhar.report.tables import Table, plain_text
-from jaxhar.report.terminal import evaluation_summary
+from jaxhar.report.terminal import dataset_summary, evaluation_summary
 from tests.support import dataset_of, recording
 
 RED = "\x1b[31m"
@@ -20,7 +19,7 @@ def test_control_characters_are_spelled_out(capsys, monkeypatch):
     result = {"model": "m", "dataset": "d", "members": [0], "subjects": [RED], "windows": 1}
     for shown in (
         capsys.readouterr().err,
-        inventory(summarise(dataset_of(recording("a", [(RED, 5)], RED)))),
+        dataset_summary(summarise(dataset_of(recording("a", [(RED, 5)], RED)))),
         evaluation_summary(result | {"steps": {}, "notes": [RED]}),
         plain_text(Table(RED, ["name"], [[RED]])),
     ):

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxhar.experiments.papers.planning import Line
 from jaxhar.experiments.searches.course import Course
-from jaxhar.report.convergence import convergence_figure
+from jaxhar.report.figures import convergence_figure
 from jaxhar.report.tables import Table
 
 Sides = Mapping[str, Mapping[str, Sequence[Course]]]  # By source, then by model; one a seed.

@@ -16,9 +16,8 @@ from jaxhar.experiments.papers.request import Request
 from jaxhar.experiments.papers.sheets import Reading, Sheet
 from jaxhar.experiments.papers.statements import Statements
 from jaxhar.experiments.searches.course import Course
-from jaxhar.report.saving import save_png
-from jaxhar.report.spreadsheet import csv_text
-from jaxhar.report.tables import Table, latex, markdown, markdown_text
+from jaxhar.report.figures import save_png
+from jaxhar.report.tables import Table, csv_text, escape_markdown, latex, markdown
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def write_outputs(request: Request, made: Sequence[Output], workdir: Path) -> No
         caption = [f"{topic}: {output.statement[topic]}" for topic in Statements.CAPTIONED]
         for name, title, figure in output.pictures:
             save_png(figure, workdir / "figures" / f"{name}.png", title, caption)
-            page.append(f"![{markdown_text(title)}](figures/{name}.png)\n")
+            page.append(f"![{escape_markdown(title)}](figures/{name}.png)\n")
     write_text(workdir / "README.md", "\n".join(page))
 
 

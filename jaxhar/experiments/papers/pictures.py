@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from jaxhar.experiments.papers.planning import Entry
 from jaxhar.experiments.papers.readings import Reader
 from jaxhar.experiments.papers.sheets import Reading, Sheet, by_source, metric_name
+from jaxhar.report.examples import spectrogram_figure
 from jaxhar.report.figures import Point, confusion_figure, learning_curves, roc_figure, score_lines
-from jaxhar.report.spectrograms import spectrogram_figure
 
 
 def pictures(sheet: Sheet, reader: Reader) -> Iterator[tuple[str, str, Figure]]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxhar.experiments.papers.declaration import Figure, Scores
 from jaxhar.experiments.papers.planning import PROTOCOLS, Entry
 from jaxhar.experiments.papers.request import Request
-from jaxhar.report.significance import holm, p_text, paired_p_value
+from jaxhar.report.statistics import format_p_value, holm, paired_p_value
 from jaxhar.report.tables import Table
 
 _AS_THE_PAPER = "ours, paper's protocol"
@@ -172,10 +172,14 @@ def _pairs(readings: Iterable[Reading], first: str, second: str) -> np.ndarray:
 def tests_table(rows: Sequence[Mapping[str, Any]], title: str, notes: Sequence[str]) -> Table:
     def line(row: Mapping[str, Any]) -> list[str]:
         if "pairs" not in row:
-            return [row["model"], row["source"], p_text(row["value"]), "", "", ""]
+            return [row["model"], row["source"], format_p_value(row["value"]), "", "", ""]
         if row["status"]:
             return ["", row["source"], row["status"], "", "", ""]
-        numbers = p_text(row["value"]), p_text(row["holm"]), f"{row['difference']:+.2f}"
+        numbers = (
+            format_p_value(row["value"]),
+            format_p_value(row["holm"]),
+            f"{row['difference']:+.2f}",
+        )
         return ["", row["source"], *numbers, str(row["pairs"])]
 
     models = dict.fromkeys(row["model"] for row in rows)

@@ -22,9 +22,8 @@ from jaxhar.experiments.searches.job import Job
 from jaxhar.experiments.searches.space import describe
 from jaxhar.experiments.searches.trials import trial_name
 from jaxhar.experiments.training import complete, prepare_run
-from jaxhar.report.convergence import search_figure
-from jaxhar.report.saving import save_png
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.figures import save_png, search_figure
+from jaxhar.report.tables import csv_text
 
 Record = dict[str, Any]  # The content of `search.json`.
 _REMEDY = (
