@@ -8,6 +8,7 @@ import math
 import re
 import textwrap
 import warnings
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image
 
 from jaxhar.core.errors import printable, shortened
 from jaxhar.core.files import atomic
@@ -32,6 +34,9 @@ _MAX_CLASSES_WITH_COUNTS = 30
 _MAX_CLASS_TICKS = 80
 _MAX_LABEL_LENGTH = 28
 _MAX_COLUMNS = 5
+_DPI = 110
+_CREATOR = "jaxhar, with Matplotlib"  # In the metadata of every saved figure.
+_RELEASE_0_1_EXAMPLES_TITLE = b"each at one scale in all panels"
 # Fonts of Linux, Windows and macOS with the East Asian scripts that Matplotlib's default lacks.
 _EAST_ASIAN = re.compile("Sans CJK|WenQuanYi|YaHei|Yu Gothic|Malgun|Hiragino Sans|Arial Unicode")
 
@@ -255,10 +260,39 @@ def save_png(figure: Figure, target: Path, title: str, caption: Sequence[str]) -
 
 def save_figure(figure: Figure, target: Path, **options: Any) -> None:
     """Saves a figure in the format that the suffix names. `options` go to `Figure.savefig`."""
+    file_format = target.suffix[1:].lower()
+    metadata = {"Software" if file_format == "png" else "Creator": _CREATOR}
     # Rendering is the slow part. Doing it first means that a kill leaves no temporary file.
-    content = _render(figure, format=target.suffix[1:].lower(), dpi=110, **options)
+    content = _render(figure, format=file_format, dpi=_DPI, metadata=metadata, **options)
     with atomic(target) as draft:
         draft.write_bytes(content)
+
+
+def is_jaxhar_figure(path: Path, accept_unmarked: bool = True) -> bool:
+    """Returns whether jaxhar saved this PNG, SVG or PDF file, so that a command may replace it.
+
+    Args:
+        path: An existing file.
+        accept_unmarked: Whether to accept the figures of release 0.1, which have no mark in their
+            metadata. Such a PNG is known only as Matplotlib's at 110 dpi, so pass False unless
+            the files that the command writes beside the figure are there too.
+    """
+    if path.suffix.lower() == ".png":
+        with Image.open(path) as image:
+            software, dpi = image.info.get("Software", ""), image.info.get("dpi", (0,))[0]
+        unmarked = software.startswith("Matplotlib") and round(dpi) == _DPI
+        return software == _CREATOR or (accept_unmarked and unmarked)
+    content = path.read_bytes()
+    if re.search(rb"(/Creator \(|<dc:title>)" + _CREATOR.encode(), content):
+        return True
+    text = _pdf_text(content) if path.suffix.lower() == ".pdf" else content
+    return accept_unmarked and _RELEASE_0_1_EXAMPLES_TITLE in text
+
+
+def _pdf_text(content: bytes) -> bytes:
+    """Joins the strings of a Matplotlib PDF's first stream, which holds its page."""
+    page = zlib.decompressobj().decompress(content.partition(b"stream\n")[2], 2**26)
+    return b"".join(re.findall(rb"\((.*?)\)", page))
 
 
 def svg(figure: Figure) -> bytes:

@@ -50,6 +50,7 @@ def evaluation_summary(result: Metrics) -> str:
     ]
     for step, scores in result["steps"].items():
         lines += [f"{step:<5} {_main_scores(scores['test'])}", *_output_lines(scores)]
+        lines += [_custom_metric(scores["test"], name) for name in result.get("custom_metrics", ())]
     return printable_lines([*lines, *_note_lines(result)])
 
 
@@ -92,6 +93,13 @@ def _fitted_values(fitted: Metrics) -> Iterator[str]:
 def _main_scores(scores: Mapping[str, float]) -> str:
     accuracy, macro_f1 = format_score(scores, "accuracy"), format_score(scores, "macro_f1")
     return f"accuracy {accuracy}, macro F1 {macro_f1}"
+
+
+def _custom_metric(scores: Mapping[str, float | None], name: str) -> str:
+    """A metric from the user's file. Its unit is unknown, so it is not shown as a percentage."""
+    mean, std = scores[name], scores.get(f"{name}_std")
+    value = "undefined" if mean is None else f"{mean:.4f}"
+    return f"  {name} {value}" + ("" if std is None else f" ± {std:.4f}")
 
 
 def _output_lines(scores: Metrics) -> list[str]:

@@ -1,8 +1,15 @@
 from xml.etree import ElementTree
 
 import pytest
+from matplotlib.figure import Figure
 
-from jaxhar.report.figures import confusion_figure, fallback_fonts, save_figure, svg
+from jaxhar.report.figures import (
+    confusion_figure,
+    fallback_fonts,
+    is_jaxhar_figure,
+    save_figure,
+    svg,
+)
 
 
 def test_control_characters_and_markup_in_labels_leave_the_svg_well_formed():
@@ -17,3 +24,16 @@ def test_east_asian_labels_are_not_drawn_as_identical_boxes(tmp_path):
         return (tmp_path / "figure.png").read_bytes()
 
     assert render("走") == render("走") != render("坐")
+
+
+@pytest.mark.parametrize("suffix", ["png", "svg", "pdf"])
+def test_our_figures_are_told_from_a_users(tmp_path, suffix):
+    ours, released, users = (tmp_path / f"{name}.{suffix}" for name in ("a", "b", "c"))
+    figure = Figure(figsize=(4, 1))
+    figure.suptitle("My own plot of results from jaxhar, with Matplotlib")
+    save_figure(figure, ours)
+    figure.savefig(users)
+    figure.suptitle("waves\n3 of 3 channels, each at one scale in all panels")
+    figure.savefig(released, dpi=110)  # As release 0.1's `prepare` saved it.
+    assert [is_jaxhar_figure(path) for path in (ours, released, users)] == [True, True, False]
+    assert [is_jaxhar_figure(path, False) for path in (ours, released)] == [True, False]

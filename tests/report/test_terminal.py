@@ -29,3 +29,11 @@ def test_control_characters_are_spelled_out(capsys, monkeypatch):
 def test_long_text_keeps_its_start_or_its_end():
     assert [shortened("abcde", 4), shortened("abcde", 4, keep_end=True)] == ["abc…", "…cde"]
     assert shortened("abcd", 4) == "abcd"
+
+
+def test_custom_metrics_get_a_line_each():
+    scores = {"accuracy": 0.5, "macro_f1": 0.4, "kappa": 0.25, "kappa_std": 0.01, "cost": 12}
+    result = {"model": "m", "dataset": "d", "members": [0], "subjects": [], "windows": 1}
+    result |= {"steps": {"best": {"test": scores}}, "notes": []}
+    summary = evaluation_summary(result | {"custom_metrics": ["kappa", "cost"]})
+    assert summary.splitlines()[-2:] == ["  kappa 0.2500 ± 0.0100", "  cost 12.0000"]
