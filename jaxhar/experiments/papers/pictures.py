@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from jaxhar.experiments.papers.planning import Entry
 from jaxhar.experiments.papers.readings import Reader
 from jaxhar.experiments.papers.sheets import Reading, Sheet, by_source, metric_name
+from jaxhar.report.examples import spectrogram_figure
 from jaxhar.report.figures import Point, confusion_figure, learning_curves, roc_figure, score_lines
-from jaxhar.report.spectrograms import spectrogram_figure
 
 
 def pictures(sheet: Sheet, reader: Reader) -> Iterator[tuple[str, str, Figure]]:
@@ -41,12 +41,12 @@ def _plots(sheet: Sheet) -> Iterator[tuple[str, str, Figure]]:
             panels[metric_name(figure.metric)][figure.model].append(_point(own))
         if panels:
             name, title = f"{sheet.stem}_{own.entry.protocol}", f"{sheet.declared.title}: {line}"
-            yield name, title, score_lines(panels, _across(own), "%", one_scale=False)
+            yield name, title, score_lines(panels, _across(own), "%", sharey=False)
 
 
 def _point(reading: Reading) -> Point:
     x = reading.entry.step or int(reading.entry.figure.setting.partition("=")[2])
-    return x, reading.mean or 0.0, reading.deviation or 0.0
+    return Point(x, reading.mean or 0.0, reading.deviation or 0.0)
 
 
 def _across(reading: Reading) -> str:

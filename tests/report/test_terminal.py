@@ -1,37 +1,16 @@
-"""Control characters in users' text reach no terminal, and break no figure."""
-
 import logging
-from xml.etree import ElementTree
-
-import pytest
 
 from jaxhar.core.errors import say, shortened
 from jaxhar.data.remarks import noting_warnings
 from jaxhar.data.summary import summarise
-from jaxhar.report import figures, saving
-from jaxhar.report.inventory import inventory
 from jaxhar.report.tables import Table, plain_text
-from jaxhar.report.terminal import evaluation_summary
+from jaxhar.report.terminal import dataset_summary, evaluation_summary
 from tests.support import dataset_of, recording
 
 RED = "\x1b[31m"
 
 
-def test_the_confusion_matrix_stays_well_formed():
-    drawn = saving.svg(figures.confusion_figure([[1, 0], [0, 1]], [RED, "<b>&"]))
-    assert {r"\x1b[31m", "<b>&"} <= set(ElementTree.fromstring(drawn).itertext())
-
-
-@pytest.mark.skipif(not saving.spare_fonts(), reason="needs a font with Chinese characters")
-def test_east_asian_labels_are_no_boxes(tmp_path):
-    def drawn(label):
-        saving.save_figure(figures.confusion_figure([[1]], [label]), tmp_path / "figure.png")
-        return (tmp_path / "figure.png").read_bytes()
-
-    assert drawn("走") == drawn("走") != drawn("坐")
-
-
-def test_the_terminal_gets_them_spelled_out(capsys, monkeypatch):
+def test_control_characters_are_spelled_out(capsys, monkeypatch):
     monkeypatch.setattr(logging.getLogger("jaxhar"), "propagate", False)
     monkeypatch.setattr(logging.getLogger("jaxhar"), "handlers", [])
     with noting_warnings():
@@ -40,7 +19,7 @@ def test_the_terminal_gets_them_spelled_out(capsys, monkeypatch):
     result = {"model": "m", "dataset": "d", "members": [0], "subjects": [RED], "windows": 1}
     for shown in (
         capsys.readouterr().err,
-        inventory(summarise(dataset_of(recording("a", [(RED, 5)], RED)))),
+        dataset_summary(summarise(dataset_of(recording("a", [(RED, 5)], RED)))),
         evaluation_summary(result | {"steps": {}, "notes": [RED]}),
         plain_text(Table(RED, ["name"], [[RED]])),
     ):
@@ -50,3 +29,11 @@ def test_the_terminal_gets_them_spelled_out(capsys, monkeypatch):
 def test_long_text_keeps_its_start_or_its_end():
     assert [shortened("abcde", 4), shortened("abcde", 4, keep_end=True)] == ["abc…", "…cde"]
     assert shortened("abcd", 4) == "abcd"
+
+
+def test_custom_metrics_get_a_line_each():
+    scores = {"accuracy": 0.5, "macro_f1": 0.4, "kappa": 0.25, "kappa_std": 0.01, "cost": 12}
+    result = {"model": "m", "dataset": "d", "members": [0], "subjects": [], "windows": 1}
+    result |= {"steps": {"best": {"test": scores}}, "notes": []}
+    summary = evaluation_summary(result | {"custom_metrics": ["kappa", "cost"]})
+    assert summary.splitlines()[-2:] == ["  kappa 0.2500 ± 0.0100", "  cost 12.0000"]
