@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from matplotlib.figure import Figure
 
 from tests.docs import shell
 from tests.docs.inputs import write_inputs
@@ -16,10 +17,18 @@ def run_page(tmp_path_factory):
 
     A Python block whose first line is a comment such as `# lab.py` is saved under that name. The
     function's keywords are the variables that the page leaves to the reader, and it returns all
-    the variables that the page's Python defines. `substitute` is passed on to `shrink`.
+    the variables that the page's Python defines. `substitute` is passed on to `shrink`. Figures
+    are built, but saved blank unless `draw` is true, because drawing them is slow.
     """
 
-    def run(page, substitute=False, **variables):
+    def run(page, substitute=False, draw=False, **variables):
+        with pytest.MonkeyPatch.context() as patch:
+            if not draw:
+                patch.setattr(Figure, "draw", lambda figure, renderer: None)
+            run_blocks(page, substitute, variables)
+        return variables
+
+    def run_blocks(page, substitute, variables):
         for language, code in code_blocks(page):
             assert language in ("sh", "python"), f"{page}: name the language of\n{code}"
             if language == "sh":
@@ -29,7 +38,6 @@ def run_page(tmp_path_factory):
                 Path(file[1]).write_text(code)
             else:
                 exec(compile(code, page, "exec"), variables)
-        return variables
 
     def refuse_network(host, *args, **kwargs):
         pytest.fail(f"An example tried to reach {host}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxhar.core.cli import parse_with_overrides
 from jaxhar.experiments.config_file import default_workdir, load_config
 
+ONE_PASS = "train.epochs=1 train.refit=never train.validate=false"
 TINY_SETTINGS = {
     "default": "model.units=8 model.kernels=8 data.stride=64",
     "esn": "model.units=16",
@@ -32,8 +33,8 @@ def shrink(words, substitute=False):
     """Returns a jaxhar command's words with overrides that make it quick.
 
     The command keeps the run folder that it would have had without the overrides. With
-    `substitute`, a reservoir replaces the models in `SUBSTITUTE_SETTINGS`, except in a sweep,
-    which may vary the model itself.
+    `substitute`, a reservoir replaces the models in `SUBSTITUTE_SETTINGS`, as it always does in a
+    search.
     """
     command, *arguments = words
     if command not in ("train", "sweep", "search", "reproduce") or "--dry-run" in words:
@@ -46,7 +47,9 @@ def shrink(words, substitute=False):
     flags, overrides = parse_with_overrides(parser, arguments)
     model = overrides.get("model.name") or load_config(flags.config).model["name"]
     settings = "data.stride=200" if Path(model).suffix == ".py" else TINY_SETTINGS[model]
-    if substitute and command != "sweep" and model in SUBSTITUTE_SETTINGS:
+    if (substitute or command == "search") and model in SUBSTITUTE_SETTINGS:
+        if command == "sweep":  # It may vary the model itself, so no other can be put in.
+            return [*words, f"--config={flags.config}:quick", "--dry-run"]
         settings = f"model.name=esn {TINY_SETTINGS['esn']} {SUBSTITUTE_SETTINGS[model]}"
     added = [f"--workdir={flags.workdir or default_workdir(flags.config, overrides)}"]
     if command == "sweep":
@@ -58,4 +61,4 @@ def shrink(words, substitute=False):
 
 
 def _as_flags(settings):
-    return [f"--config.{setting}" for setting in ("train.epochs=1", *settings.split())]
+    return [f"--config.{setting}" for setting in f"{ONE_PASS} {settings}".split()]

@@ -34,7 +34,7 @@ def read_rows(path):
 
 def test_the_tutorial_leads_from_exports_to_a_timeline(run_page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    variables = run_page("docs/tutorial.md")
+    variables = run_page("docs/tutorial.md", draw=True)
     printed = capsys.readouterr().out
 
     metrics = read_metrics("phone")
