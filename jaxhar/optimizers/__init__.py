@@ -1,1 +1,1 @@
-"""Minimisers of black-box costs, as pure init/ask/tell. They know nothing about networks."""
+"""Black-box optimizers with a pure init/ask/tell interface. They know nothing about networks."""

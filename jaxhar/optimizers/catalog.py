@@ -1,12 +1,12 @@
-"""Optimizers by name."""
+"""The built-in optimizers, by the name that `minimise` and `search.optimizer` take."""
 
 from jaxhar.core.errors import UserError, suggestion
 from jaxhar.optimizers.aho import AHO
+from jaxhar.optimizers.base import Optimizer
 from jaxhar.optimizers.eaho import EAHO
 from jaxhar.optimizers.geo import GEO
 from jaxhar.optimizers.gto import GTO
 from jaxhar.optimizers.hsoa import HSOA
-from jaxhar.optimizers.optimizer import Optimizer
 from jaxhar.optimizers.random_search import RANDOM
 
 OPTIMIZERS: dict[str, Optimizer] = {
@@ -19,14 +19,17 @@ OPTIMIZERS: dict[str, Optimizer] = {
 }
 
 
-def find_optimizer(name: str) -> Optimizer:
-    if not isinstance(name, str) or name not in OPTIMIZERS:
-        hint = suggestion(str(name), [*OPTIMIZERS])
-        raise UserError(f"optimizer: none is called {name!r}. {hint}")
-    return OPTIMIZERS[name]
+def find_optimizer(optimizer: str | Optimizer) -> Optimizer:
+    """Looks up a name in `OPTIMIZERS`. An `Optimizer` is returned as it is."""
+    if isinstance(optimizer, Optimizer):
+        return optimizer
+    if not isinstance(optimizer, str) or optimizer not in OPTIMIZERS:
+        hint = suggestion(str(optimizer), [*OPTIMIZERS])
+        raise UserError(f"There is no optimizer called {optimizer!r}. {hint}")
+    return OPTIMIZERS[optimizer]
 
 
-def label(name: str) -> str:
-    """The name to print beside a score."""
+def display_name(name: str) -> str:
+    """Returns the optimizer's name as it is printed beside a score."""
     special = {"hsoa": "HSOA (reconstruction)", "random": "random search"}
     return special.get(name, name.upper())

@@ -1,12 +1,14 @@
-"""The golden eagle optimizer (Mohammadi-Balani et al. 2021).
+"""GEO, the golden eagle optimizer (Mohammadi-Balani et al. 2021).
 
-Each eagle remembers its best point, and a random permutation gives it one memory to circle:
+Each eagle `x` remembers the best point that it has visited. In every step a random permutation
+assigns it one eagle's memory to circle:
 
     A = that memory - x,    C = a random direction perpendicular to A
-    x <- x + r1 pa A + r2 pc |A| C / |C|
+    x <- x + r1 pa A + r2 pc |A| C / |C|,    r1, r2 ~ U(0, 1)
 
-Over the budget the attack weight `pa` rises from 0.5 to 2 and the cruise weight `pc` falls from 1
-to 0.5. One dimension has no perpendicular, so no cruise. A move is kept whatever it costs.
+As the budget is spent, the attack weight `pa` rises from 0.5 to 2 and the cruise weight `pc` falls
+from 1 to 0.5. In one dimension no direction is perpendicular, so there is no cruise term. A move
+is kept even if its cost is worse.
 """
 
 from typing import NamedTuple
@@ -14,24 +16,24 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxhar.optimizers.draws import normal, uniforms
-from jaxhar.optimizers.optimizer import Ask, Optimizer, ask_all, choose
+from jaxhar.optimizers.base import Ask, Optimizer, ask_all, to_normal, tree_where, uniforms
 
-ATTACK = 0.5, 2.0
-CRUISE = 1.0, 0.5
+# At the start and at the end of the budget.
+ATTACK = 0.5, 2.0  # pa
+CRUISE = 1.0, 0.5  # pc
 
 
 class Flock(NamedTuple):
     points: Array  # [population, dimensions]
-    memories: Array  # [population, dimensions]
+    memories: Array  # [population, dimensions], the best point that each eagle has visited.
     memory_costs: Array  # [population]
 
 
 class Draws(NamedTuple):
-    prey: Array  # [population], a permutation
+    prey: Array  # [population], a permutation that says whose memory each eagle circles.
     r1: Array  # [population, 1]
     r2: Array  # [population, 1]
-    direction: Array  # [population, dimensions], normal
+    direction: Array  # [population, dimensions], from N(0, 1).
 
 
 def start(points: Array, costs: Array) -> Flock:
@@ -39,9 +41,9 @@ def start(points: Array, costs: Array) -> Flock:
 
 
 def draw(key: Array, population: int, dimensions: int) -> Draws:
-    column, full = (population, 1), (population, dimensions)
-    raw = uniforms(key, prey=(population,), r1=column, r2=column, direction=full)
-    return Draws(jnp.argsort(raw["prey"]), raw["r1"], raw["r2"], normal(raw["direction"]))
+    column, matrix = (population, 1), (population, dimensions)
+    raw = uniforms(key, prey=(population,), r1=column, r2=column, direction=matrix)
+    return Draws(jnp.argsort(raw["prey"]), raw["r1"], raw["r2"], to_normal(raw["direction"]))
 
 
 def propose(flock: Flock, draws: Draws, progress: Array) -> tuple[Flock, Ask]:
@@ -52,12 +54,12 @@ def propose(flock: Flock, draws: Draws, progress: Array) -> tuple[Flock, Ask]:
 
 
 def update(flock: Flock, asked: Ask, costs: Array) -> Flock:
-    memories = choose(costs < flock.memory_costs, asked.points, flock.memories)
+    memories = tree_where(costs < flock.memory_costs, asked.points, flock.memories)
     return Flock(asked.points, memories, jnp.minimum(costs, flock.memory_costs))
 
 
 def _perpendicular(attack: Array, direction: Array) -> Array:
-    """The part of each direction that is perpendicular to its attack, at unit length."""
+    """Removes from each direction its component along the attack, and normalises the rest."""
     if attack.shape[1] == 1:
         return jnp.zeros_like(attack)
     along = _unit(attack)

@@ -1,13 +1,12 @@
-"""Random search, the control: every point is uniform in the cube."""
+"""Random search, the baseline for the other optimizers: every point is uniform in the unit cube."""
 
 from jax import Array
 
-from jaxhar.optimizers.draws import uniforms
-from jaxhar.optimizers.optimizer import Ask, Optimizer, ask_all
+from jaxhar.optimizers.base import Ask, Optimizer, ask_all, uniforms
 
 
 def start(points: Array, costs: Array) -> None:
-    """There is nothing to remember."""
+    """Random search has no state."""
 
 
 def draw(key: Array, population: int, dimensions: int) -> Array:
@@ -19,7 +18,7 @@ def propose(agents: None, draws: Array, progress: Array) -> tuple[None, Ask]:
 
 
 def update(agents: None, asked: Ask, costs: Array) -> None:
-    """There is nothing to learn."""
+    """The costs do not affect later points."""
 
 
 RANDOM = Optimizer(start, draw, propose, update)

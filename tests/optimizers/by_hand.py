@@ -1,6 +1,7 @@
-"""Each algorithm again, in loops over single agents, from the same draws.
+"""Reference implementations of the algorithms, as NumPy loops over single agents.
 
-Each takes a `Run` and goes on until the budget ends it. Constants are spelt out on purpose.
+Each takes a `Replay`, which gives it the same random numbers as the real optimizer, and runs until
+`BudgetSpent` is raised. The constants are repeated here so that a wrong one in the source is found.
 """
 
 import math
@@ -10,11 +11,13 @@ import numpy as np
 from scipy import stats
 
 
-class Spent(Exception):
+class BudgetSpent(Exception):
     """The budget is used up."""
 
 
-class Run:
+class Replay:
+    """Supplies draws and costs, and records the batches and the branches that were taken."""
+
     def __init__(self, cost, draw, first, budget):
         self.cost, self.draw, self.first, self.budget = cost, draw, first, budget
         self.asks, self.spent, self.branches = [], 0, Counter()
@@ -26,16 +29,16 @@ class Run:
         return self.spent / self.budget
 
     def evaluate(self, points):
-        """The points inside the cube, and their costs."""
+        """Returns the points, clipped to the cube, and their costs."""
         points = np.clip(points, 0, 1)[: self.budget - self.spent]
         self.asks.append(points.copy())
         self.spent += len(points)
         if self.spent == self.budget:
-            raise Spent
+            raise BudgetSpent
         costs = self.cost(points)
         return points, np.where(np.isfinite(costs), costs, np.inf)
 
-    def took(self, branch):
+    def count_branch(self, branch):
         self.branches[branch] += 1
 
 
@@ -49,7 +52,7 @@ def eaho(run):
     def draws(costs):
         finite, drawn = [cost for cost in costs if cost < np.inf], run.draws()
         if not finite or min(finite) < 0 or max(finite) == 0:
-            run.took("no ratio")
+            run.count_branch("no ratio")
             return drawn
         best, worst, mean = min(finite), max(finite), np.mean(finite)
         ratio = np.full(len(costs), best * mean / (worst * mean))
@@ -74,15 +77,15 @@ def aho(run, draws=None):
             best = min(met, key=lambda j: prey_costs[j])
             unbeaten[i] += len(met)
             if prey_costs[best] < costs[i]:
-                run.took("own pull" if best == i else "other's pull")
+                run.count_branch("own pull" if best == i else "other's pull")
                 moves[i] = x[i] + math.exp(-(math.dist(prey[best], x[i]) ** 2)) * (
                     prey[best] - x[i]
                 )
             elif unbeaten[i] >= x.size:
-                run.took("flight")
+                run.count_branch("flight")
                 moves[i] = x[i] + drawn.r[i] * drawn.g[i] / abs(drawn.h[i]) ** (2 / 3)
         if not moves:
-            run.took("no move")
+            run.count_branch("no move")
             continue
         for i, point, cost in zip(moves, *run.evaluate([*moves.values()]), strict=True):
             x[i], costs[i], unbeaten[i] = point, cost, 0
@@ -91,7 +94,7 @@ def aho(run, draws=None):
 def archerfish_prey(run, point, drawn, i):
     angle = drawn.sign[i] * drawn.u[i] * math.pi
     shot = not 15 <= abs(math.degrees(angle)) <= 165
-    run.took("shot" if shot else "jump")
+    run.count_branch("shot" if shot else "jump")
     prey = point + drawn.eps[i]
     prey[drawn.k[i]] += 0.01 * math.sin(2 * angle)
     if not shot:
@@ -107,7 +110,7 @@ def geo(run):
         for i in range(len(x)):
             attack = memories[drawn.prey[i]] - x[i]
             x[i] += drawn.r1[i] * (0.5 + 1.5 * t) * attack
-            run.took("attack" if attack.any() else "at its prey")
+            run.count_branch("attack" if attack.any() else "at its prey")
             if attack.any() and len(attack) > 1:
                 plane = np.linalg.svd(attack[None])[2][1:]
                 cruise = plane.T @ plane @ drawn.direction[i]
@@ -123,32 +126,36 @@ def gto(run):
     g = x.copy()
     while True:
         drawn = run.draws()
-        reach = (math.cos(2 * drawn.reach) + 1) * (1 - run.progress())
-        lead = reach * drawn.lead
-        g, new = run.evaluate([explore(run, x, g, reach, lead, drawn, i) for i in range(len(x))])
+        c_factor = (math.cos(2 * drawn.c_factor) + 1) * (1 - run.progress())
+        l_factor = c_factor * drawn.l_factor
+        g, new = run.evaluate(
+            [explore(run, x, g, c_factor, l_factor, drawn, i) for i in range(len(x))]
+        )
         keep_better(x, costs, g, new)
         drawn, best = run.draws(), x[np.argmin(costs)]
-        moves = [exploit(run, x[i], best, g, reach, lead, drawn, i) for i in range(len(x))]
+        moves = [exploit(run, x[i], best, g, c_factor, l_factor, drawn, i) for i in range(len(x))]
         g, new = run.evaluate(moves)
         keep_better(x, costs, g, new)
 
 
-def explore(run, x, g, reach, lead, drawn, i):
+def explore(run, x, g, c_factor, l_factor, drawn, i):
     if drawn.migrate[i]:
-        run.took("migrate")
+        run.count_branch("migrate")
         return drawn.fresh[i]
     if drawn.coin[i]:
-        run.took("to another")
-        return (drawn.r[i] - reach) * x[drawn.a[i]] + lead * (reach * drawn.z[i]) * x[i]
-    run.took("to a known place")
-    return x[i] - lead**2 * (x[i] - g[drawn.a[i]]) - lead * drawn.r[i] * (x[i] - g[drawn.b[i]])
+        run.count_branch("to another")
+        return (drawn.r[i] - c_factor) * x[drawn.a[i]] + l_factor * (c_factor * drawn.z[i]) * x[i]
+    run.count_branch("to a known place")
+    return (
+        x[i] - l_factor**2 * (x[i] - g[drawn.a[i]]) - l_factor * drawn.r[i] * (x[i] - g[drawn.b[i]])
+    )
 
 
-def exploit(run, point, best, g, reach, lead, drawn, i):
-    if reach >= 0.8:
-        run.took("follow")
-        return point + lead * abs(sum(g) / len(g)) * (point - best)
-    run.took("vector" if drawn.coin[i] else "scalar")
+def exploit(run, point, best, g, c_factor, l_factor, drawn, i):
+    if c_factor >= 0.8:
+        run.count_branch("follow")
+        return point + l_factor * abs(sum(g) / len(g)) * (point - best)
+    run.count_branch("vector" if drawn.coin[i] else "scalar")
     e = drawn.e[i] if drawn.coin[i] else drawn.e[i, 0]
     return best - (2 * drawn.r[i] - 1) * (best - point) * 3 * e
 
@@ -168,7 +175,7 @@ def hsoa(run):
                     wins += [(costs[i] - cost, steps[i])] if costs[i] < np.inf else []
                     archive[displaced % len(x)], displaced = x[i].copy(), displaced + 1
                     x[i], costs[i] = point, cost
-            run.took("gain" if wins else "no gain")
+            run.count_branch("gain" if wins else "no gain")
             if wins:
                 mu = sum(w * f**2 for w, f in wins) / sum(w * f for w, f in wins)
 
@@ -178,7 +185,7 @@ def hunt(run, x, archive, steps, drawn):
     for i, f in enumerate(steps):
         if i < len(x) // 2:
             member = int(drawn.member[i] * len(members))
-            run.took("archive" if member >= len(x) else "population")
+            run.count_branch("archive" if member >= len(x) else "population")
             moves[i] = x[0] + f * (x[drawn.fish[i]] - members[member])
         else:
             moves[i] = x[i] + f * (x[drawn.top[i]] - x[i] + x[drawn.a[i]] - x[drawn.b[i]])

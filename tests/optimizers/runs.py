@@ -13,13 +13,13 @@ def bowl(points):
 
 
 def rough(points):
-    """Ties, three kinds of failure, and costs of both signs."""
+    """A cost with ties, values of both signs, and failures as NaN, -inf and inf."""
     failures = [points[:, 0] < 0.1, points[:, 0] < 0.15, points[:, -1] > 0.9]
     return np.select(failures, [np.nan, -np.inf, np.inf], (bowl(points) - 0.00213).round(4))
 
 
 def recorded(name, cost, size=USUAL, seed=0):
-    """The result, and the batches that `cost` was given."""
+    """Runs an optimizer. Returns the result and the batches that `cost` was given."""
     asks = []
 
     def costs(points):

@@ -1,6 +1,6 @@
 """The archerfish optimizer as first described, one agent at a time, in plain NumPy.
 
-It is the yardstick for what batching costs, in the tests and in `benchmarks.optimizers`.
+The tests and `benchmarks.optimizers` compare the batched version with it.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,12 +12,12 @@ Cost = Callable[[np.ndarray], float]
 
 
 def sequential_aho(cost: Cost, first: np.ndarray, budget: int, seed: int) -> float:
-    """The best of `budget` evaluations, starting from the agents `[population, dimensions]`."""
+    """Returns the best cost of `budget` evaluations, from agents `[population, dimensions]`."""
     return min(islice(_costs(cost, first.astype(float), np.random.default_rng(seed)), budget))
 
 
 def _costs(cost: Cost, x: np.ndarray, rng: np.random.Generator) -> Iterator[float]:
-    """Every cost, in the order of evaluation, without end."""
+    """Yields every cost in the order of evaluation, and never stops."""
     costs, unbeaten = [cost(point) for point in x], [0] * len(x)
     yield from costs
     while True:

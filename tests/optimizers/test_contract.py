@@ -48,7 +48,7 @@ def test_a_run_of_failures_has_no_best(name):
     assert (result.cost, set(result.history)) == (np.inf, {np.inf})
 
 
-def test_it_recovers_from_a_start_of_failures(name):
+def test_it_recovers_when_the_first_batches_fail(name):
     failures = iter([np.nan, np.inf, -np.inf] * 6)
     result, _ = recorded(name, lambda points: [next(failures, cost) for cost in bowl(points)])
     assert np.isfinite(result.history).tolist() == [False] * 3 + [True] * (ITERATIONS - 3)
@@ -60,7 +60,7 @@ def test_ties_do_not_stop_the_search(name):
     assert len(np.unique(result.points[-120:], axis=0)) > 40
 
 
-def test_a_seed_sets_the_run_and_the_first_batch_of_all(name):
+def test_the_seed_fixes_the_run_and_all_optimizers_share_its_first_batch(name):
     (first, asks), (again, _) = recorded(name, rough, seed=5), recorded(name, rough, seed=5)
     np.testing.assert_array_equal(first.points, again.points)
     np.testing.assert_array_equal(asks[0], recorded("random", bowl, seed=5)[1][0])
@@ -75,7 +75,7 @@ def test_costs_are_told_apart_in_double_precision(name):
 
 
 def test_seeds_run_under_vmap_as_they_do_alone(name):
-    """In single precision, on coarse costs, so that rounding decides no comparison."""
+    """The costs are rounded, so that single and double precision rank them alike."""
 
     def cost(point):
         return jnp.where(point[0] < 0.2, jnp.nan, (50 * bowl(point)).round())

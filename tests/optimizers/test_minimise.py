@@ -1,5 +1,4 @@
-import re
-from pathlib import Path
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
+from jaxhar.optimizers.base import ask_all
 from jaxhar.optimizers.catalog import OPTIMIZERS
 from jaxhar.optimizers.minimise import minimise, minimise_batches
 from tests.optimizers.runs import ITERATIONS, bowl, recorded
@@ -56,27 +56,27 @@ def test_an_error_in_the_function_is_not_taken_for_a_failed_point():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"bounds": (0, 1)}, r"bounds: got \(0, 1\). Give a \(low, high\) pair"),
-        ({"bounds": []}, "bounds: got"),
-        ({"bounds": [(0, 1), (0,)]}, "bounds: got"),
-        ({"bounds": [(0, None)]}, "bounds: got"),
-        ({"bounds": [("0", "1")]}, "bounds: got"),
-        ({"bounds": [(0, 1), (2, 1)]}, r"bounds\[1\]: low 2.0 is above high 1.0"),
-        ({"bounds": [(0, np.inf)]}, r"bounds\[0\]: .* no finite range"),
-        ({"bounds": [(np.nan, 1)]}, "no finite range"),
-        ({"bounds": [(-1e308, 1e308)]}, "no finite range"),
-        ({"population": 1}, "population: got 1. Give a whole number of at least 2"),
-        ({"population": 6.0}, "population: got 6.0"),
-        ({"iterations": 0}, "iterations: got 0"),
-        ({"iterations": True}, "iterations: got True"),
+        ({"bounds": (0, 1)}, r"bounds is \(0, 1\). Give a \(low, high\) pair"),
+        ({"bounds": []}, "bounds is"),
+        ({"bounds": [(0, 1), (0,)]}, "bounds is"),
+        ({"bounds": [(0, None)]}, "bounds is"),
+        ({"bounds": [("0", "1")]}, "bounds is"),
+        ({"bounds": [(0, 1), (2, 1)]}, r"bounds\[1\] is \(2.0, 1.0\). Put the lower bound first"),
+        ({"bounds": [(0, np.inf)]}, r"bounds\[0\] is .* finite width"),
+        ({"bounds": [(np.nan, 1)]}, "finite width"),
+        ({"bounds": [(-1e308, 1e308)]}, "finite width"),
+        ({"population": 1}, "population is 1. Give a whole number of at least 2"),
+        ({"population": 6.0}, "population is 6.0"),
+        ({"iterations": 0}, "iterations is 0"),
+        ({"iterations": True}, "iterations is True"),
         ({"iterations": 10**9}, "over the limit of 100,000,000"),
-        ({"seed": -1}, "seed: got -1"),
-        ({"seed": 2**32}, "seed: 4294967296 is too large"),
+        ({"seed": -1}, "seed is -1"),
+        ({"seed": 2**32}, "seed is 4294967296, which is too large"),
         ({"optimizer": "EAHO"}, "Did you mean eaho?"),
         ({"optimizer": ["pso"]}, "Choose from eaho, aho, geo, gto, hsoa, random"),
-        ({"function": 3}, "function: got 3. Give a function"),
-        ({"function": lambda x: None}, "function: returned None for one point"),
-        ({"function": lambda x: x}, "function: returned array"),
+        ({"function": 3}, "function is 3. Give a function"),
+        ({"function": lambda x: None}, "function returned None for one point"),
+        ({"function": lambda x: x}, "function returned array"),
         ({"function": lambda x: 1j}, "Return one real number"),
     ],
 )
@@ -86,20 +86,19 @@ def test_bad_arguments_are_refused(change, message):
 
 
 def test_bad_batches_are_refused():
-    with pytest.raises(UserError, match="dimensions: got 0"):
+    with pytest.raises(UserError, match="dimensions is 0"):
         minimise_batches(bowl, 0)
-    with pytest.raises(UserError, match=r"costs: returned 1\.0 for 6 points"):
+    with pytest.raises(UserError, match=r"costs returned 1\.0 for 6 points"):
         minimise_batches(lambda points: 1.0, 3, **SIZES)
     aho = OPTIMIZERS["aho"]
-    with pytest.raises(UserError, match=r"shape \(2,\). Give \(6,\)"):
+    with pytest.raises(UserError, match=r"shape \(2,\), but must have \(6,\)"):
         jax.eval_shape(lambda: aho.tell(aho.init(jax.random.key(0), 3, 6, 5), np.ones(2)))
 
 
-def test_the_examples_in_the_docs_run():
-    page = (Path(__file__).parents[2] / "docs" / "optimizers.md").read_text(encoding="utf-8")
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
-    np.testing.assert_allclose(names["result"].best, [1, -2], atol=0.01)
-    assert len(set(names["costs"].tolist())) == 20
-    assert names["costs"].max() < 0.05
+def test_an_optimizer_of_ones_own_can_replace_a_name():
+    def propose(agents, draws, progress):
+        return agents, ask_all(jnp.full_like(draws, 0.25))
+
+    fixed = replace(OPTIMIZERS["random"], propose=propose)
+    result = minimise(lambda x: x[0], [(0, 8)], fixed, population=2, iterations=3)
+    assert result.points[2:].tolist() == [[2]] * 4

@@ -1,4 +1,4 @@
-"""Every step against the same arithmetic by hand, and the draws against their distributions."""
+"""Checks each algorithm against its reference, and its draws against their distributions."""
 
 import functools
 from collections import Counter
@@ -32,7 +32,7 @@ def _all_draws(draw, size, seed):
 
 
 def all_draws(name, size=USUAL, seed=0):
-    """The draws that follow each number of evaluations up to 1,000."""
+    """Returns the draws that a run would use after 0, 1, ..., 999 evaluations."""
     with jax.enable_x64(True):
         return jax.device_get(_all_draws(OPTIMIZERS[name].draw, size, seed))
 
@@ -40,10 +40,10 @@ def all_draws(name, size=USUAL, seed=0):
 def compare_by_hand(name, size, seed):
     _, asks = recorded(name, rough, size, seed)
     draws = all_draws(name, size, seed)
-    run = by_hand.Run(
+    run = by_hand.Replay(
         rough, lambda spent: jax.tree.map(lambda x: x[spent], draws), asks[0], size[1] * ITERATIONS
     )
-    with pytest.raises(by_hand.Spent):
+    with pytest.raises(by_hand.BudgetSpent):
         getattr(by_hand, name)(run)
     for ours, theirs in zip(asks, run.asks, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-8, strict=True)
@@ -77,7 +77,7 @@ def follows(values, distribution):
     return stats.kstest(np.ravel(values), distribution.cdf).pvalue > 1e-4
 
 
-def even_over(values, choices):
+def is_uniform_over(values, choices):
     found, counts = np.unique(values, return_counts=True)
     return found.tolist() == list(choices) and stats.chisquare(counts).pvalue > 1e-4
 
@@ -89,14 +89,14 @@ def test_archerfish_draws():
     assert follows(drawn.eps, stats.uniform(-0.1, 0.2))
     assert follows(drawn.g, stats.norm(scale=ratio ** (1 / 1.5)))
     assert follows(drawn.h, stats.norm())
-    assert even_over(drawn.sign, [-1, 1])
-    assert even_over(3 * drawn.k + drawn.m, [1, 2, 3, 5, 6, 7])
+    assert is_uniform_over(drawn.sign, [-1, 1])
+    assert is_uniform_over(3 * drawn.k + drawn.m, [1, 2, 3, 5, 6, 7])
 
 
 def test_eagle_draws():
     drawn = all_draws("geo")
     assert (np.sort(drawn.prey) == np.arange(6)).all()
-    assert even_over(drawn.prey[:, 0], range(6))
+    assert is_uniform_over(drawn.prey[:, 0], range(6))
     assert follows([drawn.r1, drawn.r2], stats.uniform())
     assert follows(drawn.direction, stats.norm())
 
@@ -104,21 +104,21 @@ def test_eagle_draws():
 def test_gorilla_draws():
     drawn = all_draws("gto")
     assert stats.binomtest(drawn.migrate.sum(), drawn.migrate.size, 0.03).pvalue > 1e-4
-    assert even_over(drawn.coin, [False, True])
-    assert even_over(6 * drawn.a + drawn.b, range(36))
-    assert all(follows(own, stats.uniform()) for own in (drawn.reach, drawn.r, drawn.fresh))
-    assert all(follows(own, stats.uniform(-1, 2)) for own in (drawn.lead, drawn.z))
+    assert is_uniform_over(drawn.coin, [False, True])
+    assert is_uniform_over(6 * drawn.a + drawn.b, range(36))
+    assert all(follows(x, stats.uniform()) for x in (drawn.c_factor, drawn.r, drawn.fresh))
+    assert all(follows(x, stats.uniform(-1, 2)) for x in (drawn.l_factor, drawn.z))
     assert follows(drawn.e, stats.norm())
 
 
 def test_squid_draws():
     drawn = all_draws("hsoa")
     assert follows([drawn.step, drawn.member], stats.uniform())
-    assert even_over(drawn.squid, [0, 1, 2])
-    assert even_over(drawn.fish, [3, 4, 5])
-    assert even_over(drawn.top, [0, 1])
-    assert even_over(drawn.stronger[:, 2], [0, 1])
-    assert even_over(6 * drawn.a + drawn.b, [pair for pair in range(36) if pair % 7])
+    assert is_uniform_over(drawn.squid, [0, 1, 2])
+    assert is_uniform_over(drawn.fish, [3, 4, 5])
+    assert is_uniform_over(drawn.top, [0, 1])
+    assert is_uniform_over(drawn.stronger[:, 2], [0, 1])
+    assert is_uniform_over(6 * drawn.a + drawn.b, [pair for pair in range(36) if pair % 7])
 
 
 def test_random_search_is_uniform():
