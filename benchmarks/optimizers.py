@@ -18,7 +18,7 @@ from benchmarks.jobs import markdown
 from benchmarks.landscapes import LANDSCAPES
 from jaxhar.core.cli import run
 from jaxhar.core.errors import UserError
-from jaxhar.optimizers.catalog import OPTIMIZERS, label
+from jaxhar.optimizers.catalog import OPTIMIZERS, display_name
 from jaxhar.optimizers.traced import minimise_traced
 from tests.optimizers.sequential_aho import sequential_aho
 
@@ -46,9 +46,9 @@ def main(argv: Sequence[str]) -> None:
     with jax.enable_x64(True):
         costs = {name: [_batched(name, size, seeds) for size in SIZES] for name in OPTIMIZERS}
         sequential = [_sequential(size, seeds) for size in SIZES]
-    rivals = {label(name): own for name, own in costs.items() if name != "random"}
+    rivals = {display_name(name): own for name, own in costs.items() if name != "random"}
     print(f"Median best cost of {seeds} seeds (seeds on which it beat the last column).")
-    print("", _table(rivals, label("random"), costs["random"]), sep="\n")
+    print("", _table(rivals, display_name("random"), costs["random"]), sep="\n")
     print("", _table({"batched AHO": costs["aho"]}, "sequential AHO", sequential), sep="\n")
 
 
