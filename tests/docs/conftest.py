@@ -17,23 +17,23 @@ def run_page(tmp_path_factory):
 
     A Python block whose first line is a comment such as `# lab.py` is saved under that name. The
     function's keywords are the variables that the page leaves to the reader, and it returns all
-    the variables that the page's Python defines. `substitute` is passed on to `shrink`. Figures
+    the variables that the page's Python defines. `dry_run` is passed on to `shrink`. Figures
     are built, but saved blank unless `draw` is true, because drawing them is slow.
     """
 
-    def run(page, substitute=False, draw=False, **variables):
+    def run(page, dry_run=False, draw=False, **variables):
         with pytest.MonkeyPatch.context() as patch:
             if not draw:
                 patch.setattr(Figure, "draw", lambda figure, renderer: None)
-            run_blocks(page, substitute, variables)
+            run_blocks(page, dry_run, variables)
         return variables
 
-    def run_blocks(page, substitute, variables):
+    def run_blocks(page, dry_run, variables):
         for language, code in code_blocks(page):
             assert language in ("sh", "python"), f"{page}: name the language of\n{code}"
             if language == "sh":
                 for words in split_commands(code):
-                    shell.run(words, substitute)
+                    shell.run(words, dry_run)
             elif file := re.match(r"# (\w+\.py)\n", code):
                 Path(file[1]).write_text(code)
             else:

@@ -17,16 +17,14 @@ from tests.docs.pages import ROOT
 from tests.docs.shrink import shrink
 
 
-def run(words, substitute=False):
+def run(words, dry_run=False):
     """Runs or checks one command, and fails if it is of a kind that is not listed here."""
     program = re.sub(r"^python[\d.]+$", "python", words[0].removeprefix(".venv/bin/"))
     match [program, *words[1:]]:
         case ["jaxhar", *rest]:
-            if rest[0] == "search":
-                dispatch([*rest, "--dry-run"])  # Checks the space that `shrink` replaces.
-            dispatch(shrink(rest, substitute))
+            dispatch(shrink(rest, dry_run))
         case ["python", "-m", module, *rest] if module.startswith("jaxhar."):
-            run(["jaxhar", module.removeprefix("jaxhar."), *rest], substitute)
+            run(["jaxhar", module.removeprefix("jaxhar."), *rest], dry_run)
         case ["python", "docs/simulate_phone.py"]:
             runpy.run_path(str(ROOT / words[1]), run_name="__main__")
         case ["python", "-c", code]:

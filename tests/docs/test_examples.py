@@ -15,13 +15,27 @@ from tests.docs.inputs import TRIALS, wave
 from tests.docs.pages import CONFIGS, MANUAL, code_blocks, split_commands
 
 # These pages have a test of their own below. Every other page is run without further checks.
-CHECKED_PAGES = ("tutorial", "your-data", "video", "training", "predicting", "sweeps", "extending")
+CHECKED_PAGES = (
+    "tutorial",
+    "your-data",
+    "video",
+    "training",
+    "predicting",
+    "sweeps",
+    "extending",
+    "README",
+)
 OTHER_PAGES = [
     page for page in MANUAL if Path(page).stem not in CHECKED_PAGES and code_blocks(page)
 ]
-# One config for each model trains that model, and the other configs get a substitute. The
-# two-stream model is trained by the video page.
-MODEL_CONFIGS = {"parnet_par": "parnet", "ahdan_uci_har": "ahdan", "drtn_harth": "drtn"}
+# Compiling takes most of the time, so each model is trained once, and other configs with the same
+# model get a dry run. The pages above train the default model, the ESN and the two-stream model.
+TRAINED_CONFIGS = {
+    "parnet_par": "parnet",
+    "ahdan_uci_har": "ahdan",
+    "cbam_uci_har": "cbam",
+    "drtn_harth": "drtn",
+}
 
 
 def read_metrics(run):
@@ -149,16 +163,21 @@ def test_the_commands_in_a_config_docstring_run(run_page, page):
     name = Path(page).stem
     assert code_blocks(page)
     assert all(page in line for _, line in code_blocks(page))
-    run_page(page, substitute=name not in MODEL_CONFIGS)
-    if name in MODEL_CONFIGS:
-        assert read_metrics(name)["model"] == MODEL_CONFIGS[name]
+    run_page(page, dry_run=name not in TRAINED_CONFIGS)
+    if name in TRAINED_CONFIGS:
+        assert read_metrics(name)["model"] == TRAINED_CONFIGS[name]
+
+
+def test_the_readme_goes_on_from_make_train(run_page):
+    run_page("configs/parnet_par.py")  # This is the command that `make train` runs.
+    run_page("README.md")
+    assert read_rows("timeline.csv")[0]["label"] == "walk"
+    assert Path("runs/cbam-quick/README.md").exists()
 
 
 @pytest.mark.parametrize("page", OTHER_PAGES)
 def test_the_examples_on_a_page_run(run_page, page):
-    if page == "README.md":  # It evaluates the run that `make train` leaves.
-        run_page("configs/parnet_par.py")
-    run_page(page, substitute=True)
+    run_page(page, dry_run=True)
 
 
 @pytest.mark.parametrize(
