@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxhar.core.cli import parse_with_overrides
 from jaxhar.experiments.config_file import default_workdir, load_config
 
-ONE_PASS = "train.epochs=1 train.refit=never train.validate=false"
+ONE_PASS = "train.epochs=1 train.refit=never train.validate=false train.optimizer=sgd"
 TINY_SETTINGS = {
     "default": "model.units=8 model.kernels=8 data.stride=64",
     "esn": "model.units=16",

@@ -126,15 +126,9 @@ class TestExtending:
         # A dense layer from 6 channels, batch norm's scale and bias, and a layer to 3 classes.
         assert read_metrics("my_model")["parameters"] == 7 * 64 + 2 * 64 + 65 * 3
 
-    @pytest.mark.parametrize(
-        ("name", "parameters"),
-        [("my_layer", 31 * 32 + 17 * 3), ("my_augmentation", 7 * 32 + 33 * 3)],
-    )
-    def test_the_other_model_files_train(self, name, parameters):
-        data = "--config=custom", "--config.data.path=recordings/"
-        model = f"--config.model.name={name}.py"
-        shell.run(["jaxhar", "train", *data, model, f"--workdir=runs/{name}"])
-        assert read_metrics(name)["parameters"] == parameters
+    def test_the_model_with_a_new_layer_and_an_augmentation_trains(self):
+        # A convolution of width 5 from 6 channels to 32, which the gate halves, and 3 classes.
+        assert read_metrics("my_layers")["parameters"] == 31 * 32 + 17 * 3
 
     def test_the_recipe_trains(self):
         assert read_metrics("my_loss")["parameters"] == 7 * 32 + 33 * 3
