@@ -1,11 +1,10 @@
-"""The default recipe beside MiniRocket on six tasks, with the same windows and test people.
+"""Compares the default recipe with MiniRocket on six tasks, with the same windows and test people.
 
-It needs uci_har, utd_mhad, hugadb and ui_prmd.zip under `$JAXHAR_DATA`. Our fit includes compiling;
-MiniRocket's does not. Run it on an otherwise idle machine.
+It needs uci_har, utd_mhad, hugadb and ui_prmd.zip under `$JAXHAR_DATA`. jaxhar's time to fit
+includes compiling, and MiniRocket's does not. Run it on an otherwise idle machine.
 """
 
 import argparse
-import json
 import os
 import sys
 import tempfile
@@ -14,11 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.jobs import markdown, timed
-from benchmarks.networks import time_command
+from benchmarks.timing import (
+    Result,
+    device,
+    in_new_process,
+    markdown_table,
+    read_metrics,
+    run_peer,
+    time_jaxhar,
+)
 from jaxhar.core.cli import run
 from jaxhar.data.windows import Windows
-from jaxhar.engine.cores import device_name
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.material import Material
@@ -28,8 +33,8 @@ _HIP = [f"hip_center_{axis}" for axis in "xyz"]
 
 
 def _windows(length: int, people: str) -> dict[str, str]:
-    cut = {"data.window": length, "data.stride": length // 2, "data.class_windows": 0}
-    return {key: str(value) for key, value in cut.items()} | {"split.test_subjects": people}
+    windowing = {"data.window": length, "data.stride": length // 2, "data.class_windows": 0}
+    return {key: str(value) for key, value in windowing.items()} | {"split.test_subjects": people}
 
 
 TASKS = {
@@ -55,49 +60,56 @@ def main(argv: Sequence[str]) -> None:
     flags, rows, ratios = parser().parse_args(argv), [], []
     for name in flags.tasks:
         with tempfile.TemporaryDirectory() as scratch:
-            pair = _pair(TASKS[name] | {"seed": flags.seed}, flags, Path(scratch))
+            pair = _run_both(TASKS[name] | {"seed": flags.seed}, flags, Path(scratch))
         ratios.append((1 - pair[0]["accuracy"]) / (1 - pair[1]["accuracy"]))
-        scores = [f"{100 * own['accuracy']:.1f}" for own in pair]
-        times = [f"{own[step]:.1f} s" for step in ("fit", "predict") for own in pair]
+        scores = [f"{100 * result['accuracy']:.1f}" for result in pair]
+        times = [f"{result[step]:.1f} s" for step in ("fit", "predict") for result in pair]
         rows.append([name, *scores, f"{ratios[-1]:.2f}", *times])
         print(*rows[-1], file=sys.stderr)
     header = "task", "accuracy", "MiniRocket", "error ratio", "fit", "MiniRocket", "predict"
-    table = markdown([*header, "MiniRocket"], rows)
-    print(device_name(), table, f"mean error ratio {np.mean(ratios):.2f}", sep="\n\n")
+    table = markdown_table([*header, "MiniRocket"], rows)
+    print(device().name, table, f"mean error ratio {np.mean(ratios):.2f}", sep="\n\n")
 
 
-def _pair(changes: dict[str, str], flags: argparse.Namespace, scratch: Path) -> tuple[dict, dict]:
-    _write_job(Library().material(load_config("custom", changes)), scratch / "job.npz")
-    time_command("train", "custom", changes, scratch / "run", scratch / "cache")
-    (member,) = json.loads((scratch / "run" / "metrics.json").read_bytes())["members"]
+def _run_both(overrides: dict[str, str], flags: argparse.Namespace, scratch: Path) -> list[Result]:
+    """Returns jaxhar's and MiniRocket's "accuracy", and their seconds to "fit" and "predict"."""
+    in_new_process(_write_job, overrides, scratch / "job.npz")
+    time_jaxhar("train", "custom", overrides, scratch / "run", scratch / "cache")
+    (member,) = read_metrics(scratch / "run")["members"]
     ours = member["test"] | {"fit": member["seconds"], "predict": member["test_seconds"]}
-    peer = flags.python, "-m", "benchmarks.peers.minirocket", scratch / "job.npz", flags.seed
-    return ours, json.loads(timed(peer).output.splitlines()[-1])
+    theirs, _ = run_peer(flags.python, "minirocket", scratch / "job.npz", flags.seed)
+    return [ours, theirs]
 
 
-def _write_job(material: Material, path: Path) -> None:
-    split = material.splits[0]
+def _write_job(overrides: dict[str, str], path: Path) -> None:
+    data = Library().material(load_config("custom", overrides))
+    split = data.splits[0]
     rows = {"train": split.non_test, "test": split.test}
-    arrays = {role: _array(material, material.examples.windows(own)) for role, own in rows.items()}
-    arrays |= {"labels": material.class_numbers(split.non_test)}
-    np.savez(path, **arrays | {"truth": material.class_numbers(split.test)})  # type: ignore[arg-type]
+    arrays = {role: _as_array(data, data.examples.windows(i)) for role, i in rows.items()}
+    arrays |= {"labels": data.class_numbers(split.non_test)}
+    np.savez(path, **arrays | {"truth": data.class_numbers(split.test)})  # type: ignore[arg-type]
 
 
-def _array(material: Material, windows: Windows) -> np.ndarray:
-    """Clips are stretched, a skeleton is measured from its first hip centre, and streams join."""
+def _as_array(data: Material, windows: Windows) -> np.ndarray:
+    """Joins all streams into the one array `[n, time, channels]` that MiniRocket takes.
+
+    Clips are resampled to one length, and a skeleton is centred on its hip in the first frame.
+    """
     parts = []
     for name, x in windows.streams.items():
         if name in windows.lengths:
-            x = np.stack([_stretched(c[:n]) for c, n in zip(x, windows.lengths[name], strict=True)])
-        if set(_HIP) <= set(channels := material.task.inputs[name].channels):
+            x = np.stack([_resampled(c[:n]) for c, n in zip(x, windows.lengths[name], strict=True)])
+        if set(_HIP) <= set(channels := data.task.inputs[name].channels):
             x = x - np.tile(x[:, :1, [channels.index(axis) for axis in _HIP]], len(channels) // 3)
         parts.append(x)
     return np.concatenate(parts, axis=-1, dtype=np.float32)
 
 
-def _stretched(clip: np.ndarray) -> np.ndarray:
-    places = np.linspace(0, len(clip) - 1, _CLIP_STEPS)
-    return np.stack([np.interp(places, np.arange(len(clip)), own) for own in clip.T], axis=1)
+def _resampled(clip: np.ndarray) -> np.ndarray:
+    positions = np.linspace(0, len(clip) - 1, _CLIP_STEPS)
+    return np.stack(
+        [np.interp(positions, np.arange(len(clip)), channel) for channel in clip.T], axis=1
+    )
 
 
 if __name__ == "__main__":

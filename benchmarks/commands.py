@@ -1,7 +1,7 @@
 """Times every command on a small and a large input, cold and warm, start-up included.
 
-Cold is with an empty cache of parsed data and compiled programs. Warm is the same command again,
-into another folder. The input is generated waves. Run it on an otherwise idle machine.
+A cold run starts with an empty cache of parsed data and compiled programs. A warm run repeats the
+command into another folder. The input is generated waves. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -12,17 +12,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.contenders import Result
-from benchmarks.jobs import LOG_COMPILING, markdown, timed
-from benchmarks.predicting import PEOPLE, RATE, write_recording
-from benchmarks.records import attempt
-from benchmarks.target_tables import seconds
+from benchmarks.sources import PEOPLE, RATE, write_recording
+from benchmarks.timing import (
+    LOG_COMPILES,
+    Result,
+    capture_errors,
+    device,
+    format_seconds,
+    markdown_table,
+    run_timed,
+)
 from jaxhar.core.cli import run
-from jaxhar.engine.cores import device_name
-from jaxhar.report.progress import say
+from jaxhar.core.errors import say
 
-MINUTES = 2, 20  # Of each person.
-CONFIGS = {
+MINUTES = 2, 20  # The length of each person's recording, in the small and the large input.
+# What each command is timed on.
+WORKLOADS = {
     "--help": "",
     "prepare": "a table",
     **dict.fromkeys(["train", "evaluate", "predict", "export"], "the default recipe"),
@@ -36,8 +41,8 @@ _STARTS = "first", "second"
 
 
 @dataclass
-class Trial:
-    """The commands on one input."""
+class CommandTimer:
+    """Times commands on one generated input, with `minutes` of data per person."""
 
     folder: Path
     minutes: float
@@ -51,21 +56,23 @@ class Trial:
         return folder
 
     def measure(self, name: str) -> Result:
-        """Both starts' seconds, and the programs that each compiled."""
+        """Runs a command cold and then warm. Returns both times, and what each run compiled."""
         if name in _NEED_A_RUN:
             self.measure("train")
         if name not in self.results:
-            environment = LOG_COMPILING | {"JAXHAR_CACHE": str(self.folder / f"cache_{name}")}
-            timings = {start: timed(self._words(name, start), **environment) for start in _STARTS}
+            environment = LOG_COMPILES | {"JAXHAR_CACHE": str(self.folder / f"cache_{name}")}
+            timings = {
+                start: run_timed(self._command(name, start), **environment) for start in _STARTS
+            }
             compiled = {start: timing.compiled for start, timing in timings.items()}
             times: Result = {start: timing.seconds for start, timing in timings.items()}
             self.results[name] = times | {"compiled": compiled}
         return self.results[name]
 
-    def _words(self, name: str, start: str) -> list[object]:
+    def _command(self, name: str, start: str) -> list[object]:
         out, runs = self.folder / f"{name}_{start}", [self.folder / f"train_{s}" for s in _STARTS]
-        own = ["--config=custom", f"--config.data.path={self.data}", f"--workdir={out}"]
-        held_out = [*own, "--config.split.protocol=subject"]
+        training = ["--config=custom", f"--config.data.path={self.data}", f"--workdir={out}"]
+        held_out = [*training, "--config.split.protocol=subject"]
         mlp = "--config.model.name=mlp", "--config.train.epochs=3"
         paper = "--paper=parnet", "--config.data.source=table"
         search = ["--config.model.name=esn", "--config.model.units=64"]
@@ -93,27 +100,33 @@ class Trial:
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    names = [name for name in CONFIGS if name != "--help"]
-    flags.add_argument("--commands", nargs="+", choices=names, default=list(CONFIGS))
+    names = [name for name in WORKLOADS if name != "--help"]
+    flags.add_argument("--commands", nargs="+", choices=names, default=list(WORKLOADS))
     flags.add_argument(
-        "--minutes", nargs="+", type=float, default=MINUTES, help=f"of each of {PEOPLE} people"
+        "--minutes",
+        nargs="+",
+        type=float,
+        default=MINUTES,
+        help=f"the length of each of {PEOPLE} people's recordings",
     )
     return flags
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, header, failed = parser().parse_args(argv), ["command", "of"], 0
-    rows = {name: [f"`{name}`", CONFIGS[name]] for name in flags.commands}
+    flags, header, failed = parser().parse_args(argv), ["command", "workload"], 0
+    rows = {name: [f"`{name}`", WORKLOADS[name]] for name in flags.commands}
     for minutes in flags.minutes:
         header += [f"{PEOPLE * minutes * 60 * RATE:,.0f} rows, cold", "warm"]
         with tempfile.TemporaryDirectory() as scratch:
-            trial = Trial(Path(scratch), minutes)
+            timer = CommandTimer(Path(scratch), minutes)
             for name, row in rows.items():
-                result = attempt(functools.partial(trial.measure, name))
-                row += [seconds(result, start) for start in _STARTS]
+                result = capture_errors(functools.partial(timer.measure, name))
+                row += [format_seconds(result, start) for start in _STARTS]
                 failed += "error" in result
                 say(f"{name} on {minutes:g} minutes: {result.get('error') or ', '.join(row[-2:])}")
-    print(f"{device_name()}, simulated waves.", markdown(header, [*rows.values()]), sep="\n\n")
+    print(
+        f"{device().name}, simulated waves.", markdown_table(header, [*rows.values()]), sep="\n\n"
+    )
     if failed:
         sys.exit(f"{failed} measurements failed.")
 

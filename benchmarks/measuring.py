@@ -1,133 +1,192 @@
-"""Measures what is missing of some cases: jaxhar through its commands, then each peer."""
+"""Measures cases: first jaxhar through its commands, then each peer. It resumes from its files."""
 
 import functools
+import hashlib
+import json
+import math
+import re
 import tempfile
-import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jax
+from benchmarks import jobs
+from benchmarks.cases import JAXHAR, JAXHAR_SEQUENTIAL, PEERS, TORCH_GRAPHS, Case
+from benchmarks.sources import generated_data, has_real_data, real_data
+from benchmarks.timing import (
+    Result,
+    capture_errors,
+    device,
+    in_new_process,
+    read_metrics,
+    run_peer,
+    time_jaxhar,
+)
+from jaxhar.core.errors import say
+from jaxhar.core.files import write_json
 
-from benchmarks.cases import Case
-from benchmarks.contenders import ALONE, GRAPHS, OURS, PEERS, Result, time_peer
-from benchmarks.jobs import on_cpu
-from benchmarks.networks import run_accuracy, time_command
-from benchmarks.records import Records, attempt
-from benchmarks.reservoirs import steady_seconds, write_reservoir_job
-from benchmarks.sources import data_settings, is_real
-from benchmarks.twins import write_network_job
-from jaxhar.experiments.config import Config
-from jaxhar.experiments.config_file import load_config
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.material import Material
-from jaxhar.report.progress import say
-
-WORK = "work"  # In place of a contender: a case's `description` and useful `operations`.
-Measured = tuple[Case, dict[str, Result]]  # By contender.
+# Stored beside a case's contenders: its "description", and the "operations" that it needs.
+WORKLOAD = "workload"
+Measured = tuple[Case, dict[str, Result]]  # The results by contender, and under `WORKLOAD`.
 
 
 @dataclass
-class Bench:
-    records: Records
+class ResultStore:
+    """Keeps each successful measurement in a JSON file, so that a benchmark can resume."""
+
+    folder: Path
+    new: dict[Path, Result] = field(default_factory=dict)  # From this call, failures included.
+
+    def path(self, subject: str, settings: object, contender: str) -> Path:
+        """Names a measurement's file. Other settings or another device give another file."""
+        digest = hashlib.sha256(f"{settings} {device().name}".encode()).hexdigest()[:8]
+        words = re.findall(r"\w+", contender.lower())
+        return self.folder / f"{subject}-{digest}" / f"{'_'.join(words)}.json"
+
+    def needs_measuring(self, path: Path, again: bool) -> bool:
+        return path not in self.new and (again or not path.exists())
+
+    def get(self, path: Path) -> Result:
+        return self.new[path] if path in self.new else json.loads(path.read_bytes())
+
+    def put(self, path: Path, result: Result) -> None:
+        """Stores a result. A failure is only reported, so that the next call tries again."""
+        if math.isnan(result.get("steady", 0)):
+            result = {"error": "One epoch is too few to time. Set train.epochs to 2 or more."}
+        self.new[path] = result
+        if "error" in result:
+            say(f"{path.parent.name}, {path.stem} failed:\n{result['error']}")
+            path.unlink(missing_ok=True)
+        else:
+            write_json(path, result)
+
+    def get_or_measure(self, path: Path, again: bool, measure: Callable[[], Result]) -> Result:
+        if self.needs_measuring(path, again):
+            say(f"measuring {path.parent.name}, {path.stem}")
+            self.put(path, capture_errors(measure))
+        return self.get(path)
+
+
+@dataclass
+class Runner:
+    """Makes the measurements that the store lacks. It does not start JAX in this process.
+
+    Attributes:
+        store: The results so far.
+        python: The interpreter that has the peers installed.
+        scratch: A folder for generated data and the peers' jobs.
+        repeat_jaxhar: Whether to measure jaxhar even where a result is stored.
+        repeat_peers: The same for the peers.
+        generated: Whether to use generated data even where the real data set is available.
+    """
+
+    store: ResultStore
     python: str
     scratch: Path
-    ours_again: bool
-    peers_again: bool
-    library: Library = field(default_factory=Library)
+    repeat_jaxhar: bool = False
+    repeat_peers: bool = False
+    generated: bool = False
 
     def measure(self, cases: Sequence[Case]) -> list[Measured]:
-        """The cases have equally many members."""
+        """Returns every contender's result for `cases`, which must have equally many members."""
         for case in cases:
-            due = any(self._is_due(case, peer) for peer in PEERS)
-            work = functools.partial(self._write_job, case)
-            self.records.measured(self._path(case, WORK), due, work)
-            for who in [OURS, *[ALONE] * (ALONE in case.rivals)]:
-                own = case.changed({"train.seeds": "1"}) if who == ALONE else case
-                ours = functools.partial(self._time_ours, own)
-                self.records.measured(self._path(case, who), self.ours_again, ours)
+            needs_job = any(self._needs_peer(case, peer) for peer in PEERS)
+            write_job = functools.partial(self._write_job, case)
+            self.store.get_or_measure(self._path(case, WORKLOAD), needs_job, write_job)
+            variants = {JAXHAR: case}
+            if JAXHAR_SEQUENTIAL in case.rivals:
+                variants[JAXHAR_SEQUENTIAL] = case.with_overrides({"train.seeds": "1"})
+            for contender, variant in variants.items():
+                measure = functools.partial(self._time_jaxhar, variant)
+                self.store.get_or_measure(self._path(case, contender), self.repeat_jaxhar, measure)
         for peer in PEERS:
-            waiting = [case for case in cases if self._is_due(case, peer)]
-            # A failed capture may leave CUDA unusable for the rest of its process.
-            for group in [[case] for case in waiting] if peer == GRAPHS else [waiting]:
-                self._time_peer(peer, group)
+            waiting = [case for case in cases if self._needs_peer(case, peer)]
+            # A failed graph capture can leave CUDA unusable, so each such case gets its own process.
+            for group in [[case] for case in waiting] if peer == TORCH_GRAPHS else [waiting]:
+                self._measure_peer(peer, group)
         return [(case, self._results(case)) for case in cases]
 
     def _results(self, case: Case) -> dict[str, Result]:
-        return {who: self.records.get(self._path(case, who)) for who in (WORK, OURS, *case.rivals)}
+        names = WORKLOAD, JAXHAR, *case.rivals
+        return {name: self.store.get(self._path(case, name)) for name in names}
 
-    def _path(self, case: Case, who: str) -> Path:
-        subject = f"{case.command}_{case.name}" + f"_x{case.members}" * (case.members > 1)
-        return self.records.path(subject, (case, is_real(case.data)), who)
+    def _path(self, case: Case, contender: str) -> Path:
+        subject = f"{case.command}_{case.name}" + (f"_x{case.members}" if case.members > 1 else "")
+        return self.store.path(subject, (case, self._uses_real_data(case)), contender)
 
-    def _job(self, case: Case) -> Path:
-        return self.scratch / f"{self._path(case, WORK).parent.name}.npz"
+    def _job_file(self, case: Case) -> Path:
+        return self.scratch / f"{self._path(case, WORKLOAD).parent.name}.npz"
 
-    def _is_due(self, case: Case, peer: str) -> bool:
-        return peer in case.rivals and self.records.is_due(self._path(case, peer), self.peers_again)
+    def _needs_peer(self, case: Case, peer: str) -> bool:
+        path = self._path(case, peer)
+        return peer in case.rivals and self.store.needs_measuring(path, self.repeat_peers)
 
-    def _changes(self, case: Case) -> dict[str, str]:
-        return {**data_settings(case.data, self.scratch / "data"), **case.changes}
+    def _uses_real_data(self, case: Case) -> bool:
+        return not self.generated and has_real_data(case.dataset)
 
-    def _load(self, case: Case) -> tuple[Config, Material]:
-        changes = {k: v for k, v in self._changes(case).items() if not k.startswith("search.")}
-        config = load_config(case.spec, changes)
-        return config, self.library.material(config)
+    def _overrides(self, case: Case) -> dict[str, str]:
+        if self._uses_real_data(case):
+            return {**real_data(case.dataset), **case.overrides}
+        return {**generated_data(case.dataset, self.scratch / "data"), **case.overrides}
 
     def _write_job(self, case: Case) -> Result:
-        config, material = self._load(case)
-        split, is_esn = material.splits[0], config.model["name"] == "esn"
-        (x,) = material.examples.windows(split.train[:1]).streams.values()
-        shape = " x ".join(map(str, x.shape[1:]))
-        facts = [
-            case.data if is_real(case.data) else f"SIMULATED data in place of {case.data}",
-            f"{len(split.train):,} training, {len(split.validation):,} validation and "
-            f"{len(split.test):,} test examples of {shape}",
-        ]
-        if case.command == "search":
-            return {"description": "; ".join(facts)}
-        if not is_esn:
-            facts.append(f"{config.train.epochs} epochs in batches of {config.train.batch_size}")
-        if config.model["name"] == "drtn":
-            facts.append("{weights} weights on images of {image_size}".format(**config.model))
-        write = write_reservoir_job if is_esn else write_network_job
-        operations = write(config, material, self._job(case))
-        return {"description": "; ".join(facts), "operations": operations}
+        target = None if case.command == "search" else self._job_file(case)
+        result = in_new_process(jobs.prepare_case, case.config, self._overrides(case), target)
+        source = "" if self._uses_real_data(case) else "SIMULATED data in place of "
+        return result | {"description": f"{source}{case.dataset}; {result['description']}"}
 
-    def _time_ours(self, case: Case) -> Result:
-        """The first start has no compiled programs. Long commands get no second."""
+    def _time_jaxhar(self, case: Case) -> Result:
+        """Runs the command with an empty compilation cache and, if it is short, once more."""
         starts = ["first", "second"] if case.command == "train" and case.members == 1 else ["first"]
+        overrides = self._overrides(case)
         result: Result = {"compiled": {}}
         with tempfile.TemporaryDirectory() as folder:
             for start in starts:
-                run, cache = Path(folder, start), Path(folder, "cache")
-                timing = time_command(case.command, case.spec, self._changes(case), run, cache)
+                workdir, cache = Path(folder, start), Path(folder, "cache")
+                timing = time_jaxhar(case.command, case.config, overrides, workdir, cache)
                 result[start] = timing.seconds / case.members
                 result["compiled"][start] = timing.compiled
-            result |= {"steady": timing.epoch, "accuracy": run_accuracy(run)}
-        config, material = self._load(case)
+            metrics = read_metrics(workdir)
         if case.command == "search":
-            result["steady"] = timing.seconds
-        elif config.model["name"] == "esn":
-            result["steady"] = steady_seconds(config, material)
-        return result
+            steady = timing.seconds
+        elif metrics["model"] == "esn":
+            steady = in_new_process(jobs.time_esn, case.config, overrides)
+        else:
+            steady = timing.epoch_seconds
+        return result | {"steady": steady, "accuracy": metrics["test"]["accuracy"]}
 
-    def _time_peer(self, peer: str, cases: Sequence[Case]) -> None:
-        ready = [case for case in cases if self._job(case).exists()]
+    def _measure_peer(self, peer: str, cases: Sequence[Case]) -> None:
+        ready = [case for case in cases if self._job_file(case).exists()]
         for case in (case for case in cases if case not in ready):
-            self.records.put(self._path(case, peer), {"error": "Its job could not be written."})
+            self.store.put(self._path(case, peer), {"error": "The peer's job was not written."})
         if not ready:
             return
         say(f"measuring {peer} on {', '.join(case.name for case in ready)}")
-        jobs, members = [self._job(case) for case in ready], ready[0].members
-        outcome = attempt(lambda: {"results": time_peer(peer, self.python, jobs, members)})
+        files, members = [self._job_file(case) for case in ready], ready[0].members
+        outcome = capture_errors(lambda: {"results": _time_peer(peer, self.python, files, members)})
         for case, result in zip(ready, outcome.get("results", [outcome] * len(ready)), strict=True):
-            self.records.put(self._path(case, peer), result)
+            self.store.put(self._path(case, peer), result)
 
 
-def peak() -> Result:
-    """Operations a second in a large float32 product. One CPU device uses all cores for it."""
-    size = 2048 if on_cpu() else 8192
-    square = jax.random.normal(jax.random.key(0), (size, size))
-    times = timeit.repeat(lambda: (square @ square).block_until_ready(), number=1, repeat=8)
-    return {"speed": 2 * size**3 / min(times), "size": size}
+def _time_peer(name: str, python: str, files: Sequence[Path], members: int) -> list[Result]:
+    """Runs all jobs in one process, and adds that process's start-up to the time of each.
+
+    Only the first job pays for what a library loads on first use, which favours the peer.
+    """
+    module, mode, backend = PEERS[name]
+    printed, seconds = run_peer(python, module, *files, mode, KERAS_BACKEND=backend)
+    start_up = seconds - sum(result["elapsed"] for result in printed["results"])
+    return [
+        _check_device(result | {"first": (start_up + result["timed"]) / members})
+        for result in printed["results"]
+    ]
+
+
+def _check_device(result: Result) -> Result:
+    # reservoirpy's NumPy back end has only the CPU, and does not report a device.
+    if result.get("on_cpu", device().is_cpu) != device().is_cpu:
+        return {
+            "error": "The peer and jaxhar ran on different kinds of device. Install the build of "
+            "the peer's library that is made for this device."
+        }
+    return result

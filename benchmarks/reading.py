@@ -5,27 +5,27 @@ python -m benchmarks.reading [--rows 6500000] [--repeats 3]
 
 import argparse
 import importlib.util
-import multiprocessing
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import in_new_process
+
 PEOPLE = 22
 CHANNELS = [f"{place}_{axis}" for place in ("back", "thigh") for axis in "xyz"]
 WINDOW, STRIDE = 150, 75
-RUN_ROWS = 2000
+RUN_ROWS = 2000  # The label changes after this many rows.
 
 
 def write_folder(folder: Path, rows: int) -> None:
-    """One CSV a person at 50 Hz, with dates and numbers of full precision as in HARTH."""
+    """Writes one CSV per person at 50 Hz, with dates and full-precision numbers, like HARTH's."""
     import pyarrow as pa
     from pyarrow import csv
 
@@ -44,13 +44,13 @@ def with_jaxhar(folder: Path) -> np.ndarray:
     from jaxhar.data.windows import Windowing, cut_windows, index_windows, input_specs
 
     dataset = Dataset("table", tuple(read_table(folder, ReadOptions(pattern="{subject}.csv"))))
-    cut = Windowing(WINDOW, STRIDE)
-    index = index_windows(dataset, "signal", cut)
-    return cut_windows(dataset, index, input_specs(dataset, (), cut)).streams["signal"]
+    windowing = Windowing(WINDOW, STRIDE)
+    index = index_windows(dataset, "signal", windowing)
+    return cut_windows(dataset, index, input_specs(dataset, (), windowing)).streams["signal"]
 
 
 def with_pandas(folder: Path, engine: str) -> np.ndarray:
-    """What a user would write who knows the layout: cuts at gaps and label changes, no checks."""
+    """Reads as a user who knows the layout would: it cuts at gaps and labels, with no checks."""
     import pandas as pd
 
     windows = []
@@ -59,23 +59,18 @@ def with_pandas(folder: Path, engine: str) -> np.ndarray:
         values = frame[CHANNELS].to_numpy(np.float32)
         cuts = (frame.label.diff() != 0) | (frame.timestamp.diff() > pd.Timedelta("200ms"))
         for start, stop in pairwise([*np.flatnonzero(cuts), len(frame)]):
-            windows += [values[at : at + WINDOW] for at in range(start, stop - WINDOW + 1, STRIDE)]
+            windows += [values[i : i + WINDOW] for i in range(start, stop - WINDOW + 1, STRIDE)]
     return np.stack(windows)
 
 
 def measure(read: Callable[..., np.ndarray], *arguments: Any) -> tuple[float, float, int, float]:
-    """Seconds with imports, peak gigabytes, the number of windows and a checksum."""
+    """Returns the seconds (imports included), peak gigabytes, number of windows and their sum."""
     began = time.perf_counter()
     windows = read(*arguments)
     seconds = time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gigabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
     return seconds, gigabytes, len(windows), float(windows.sum(dtype=np.float64))
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def compare(folder: Path, rows: int, repeats: int) -> None:

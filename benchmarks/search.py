@@ -1,7 +1,8 @@
-"""Times a whole `search` command, compiling and the winner's run included, beside a peer.
+"""Times a whole `search` command against a peer that trains the same candidates one by one.
 
-The peer takes the same distinct candidates in turn: reservoirpy for the ESN, PyTorch for AHDAN.
-Its start-up and preprocessing are not counted. Run it on an otherwise idle machine.
+The peer is reservoirpy for the ESN and PyTorch for AHDAN. jaxhar's time includes compiling and the
+winner's run, while the peer's leaves out its start-up and preprocessing. Run it on an otherwise
+idle machine.
 """
 
 import argparse
@@ -12,27 +13,16 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-# This process and those it starts share the accelerator, if there is one.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-from benchmarks.jobs import head, markdown, preprocessed, timed, write_job
-from benchmarks.networks import time_command
+from benchmarks.jobs import write_search_job
+from benchmarks.timing import device, in_new_process, markdown_table, run_peer, time_jaxhar
 from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
-from jaxhar.engine.cores import device_name
-from jaxhar.engine.initial import initial_variables
 from jaxhar.experiments.config_file import read_config_file
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.members import first_member, roles
-from jaxhar.experiments.run import make_run
-from jaxhar.experiments.searches.job import Job, make_job
-from jaxhar.models.stages import Gradient
+from jaxhar.experiments.searches.job import make_job
 
-# By model: the peer's name, module and modes.
+# By model: the peer's name, its module in `benchmarks.peers`, and its modes.
 PEERS = {
     "esn": ("reservoirpy", "reservoirpy_search", ["jax-1", "numpy-1", f"numpy-{os.cpu_count()}"]),
     "ahdan": ("PyTorch", "torch_search", ["eager"]),
@@ -41,62 +31,45 @@ PEERS = {
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False)
-    flags.add_argument("--config", default="esn_utd_mhad", help="of the model esn or ahdan")
+    flags.add_argument("--config", default="esn_utd_mhad", help="a config of esn or ahdan")
     flags.add_argument("--python", default=sys.executable, help="the Python that has the peers")
-    flags.add_argument("--modes", nargs="+", help="default: all of the peer's")
+    flags.add_argument("--modes", nargs="+", help="default: all of the peer's modes")
     flags.add_argument(
-        "--every", type=int, default=1, help="give the peer each Nth candidate, and scale its time"
+        "--every", type=int, default=1, help="give the peer every Nth candidate, and scale its time"
     )
     return flags
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
-    job = make_job(read_config_file(flags.config), changes)
+    flags, overrides = parse_with_overrides(parser(), argv)
+    job = make_job(read_config_file(flags.config), overrides)
     peer, module, modes = PEERS[job.base.model["name"]]
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        ours = time_command("search", flags.config, changes, scratch / "run", scratch / "cache")
-        with (scratch / "run" / "trials.csv").open() as file:
+        workdir, cache, job_file = (Path(folder, name) for name in ("run", "cache", "job.npz"))
+        timing = time_jaxhar("search", flags.config, overrides, workdir, cache)
+        with (workdir / "trials.csv").open() as file:
             trials = [row for row in csv.DictReader(file) if not row["repeats"]]
         sample = trials[:: flags.every]
-        genes = [{g.key: json.loads(row[g.key]) for g in job.search.space} for row in sample]
-        title = _write_job(job, genes, scratch / "job.npz")
-        rows = {"jaxhar": (ours.seconds, [float(row["accuracy"] or 0) for row in sample])}
+        candidates = [{g.key: json.loads(row[g.key]) for g in job.search.space} for row in sample]
+        title = in_new_process(write_search_job, job.base, candidates, job_file)
+        results = {"jaxhar": (timing.seconds, [float(row["accuracy"] or 0) for row in sample])}
         for mode in flags.modes or modes:
-            command = [flags.python, "-m", f"benchmarks.peers.{module}", scratch / "job.npz", mode]
-            theirs = json.loads(timed(command).output.splitlines()[-1])
-            seconds = theirs["seconds"] * len(trials) / len(sample)
-            rows[f"{peer} {mode}"] = seconds, theirs["accuracies"]
-    best = min(seconds for who, (seconds, _) in rows.items() if who != "jaxhar")
-    cells = [
-        (who, f"{time:.1f} s", f"{best / time:.2f}", f"{np.mean(own):.1%}", f"{max(own):.1%}")
-        for who, (time, own) in rows.items()
+            printed, _ = run_peer(flags.python, module, job_file, mode)
+            scaled_seconds = printed["seconds"] * len(trials) / len(sample)
+            results[f"{peer} {mode}"] = scaled_seconds, printed["accuracies"]
+    fastest_peer = min(seconds for name, (seconds, _) in results.items() if name != "jaxhar")
+    rows = [
+        [
+            name,
+            f"{seconds:.1f} s",
+            f"{fastest_peer / seconds:.2f}",
+            f"{np.mean(accuracies):.1%}",
+            f"{max(accuracies):.1%}",
+        ]
+        for name, (seconds, accuracies) in results.items()
     ]
-    print(f"{device_name()}\n\n{title}: {len(trials)} candidates, {len(sample)} run by the peer\n")
-    print(markdown(["", "time", "speed", "mean validation accuracy", "best"], cells))
-
-
-def _write_job(job: Job, genes: list[dict], path: Path) -> str:
-    material = Library().material(job.base)
-    base = make_run(job.base, RunFolder(path.parent), material)
-    member, last = first_member(roles(base)[0]), base.recipe[-1]
-    stages = [stage for stage in base.recipe if "statistics" in stage.name]
-    batches = preprocessed(
-        material, {"train": member.train, "validation": member.validation}, stages
-    )
-    stream, variables, arrays = material.task.only_stream(), {}, dict[str, Any]()
-    for role, batch in batches.items():
-        whole = np.full(len(batch.labels), batch.streams[stream].shape[1])
-        arrays[f"{role}/lengths"] = batch.lengths.get(stream, whole)
-    if isinstance(last, Gradient):
-        variables = initial_variables(last, 0, head(batches["train"]))
-        arrays["expected"] = last.network.apply(variables, head(batches["train"]), False)
-    else:
-        arrays["folds"] = member.folds
-    settings = {"genes": genes, "padded": material.task.inputs[stream].padded}
-    write_job(path, job.base, batches, variables, settings=settings, **arrays)
-    return f"{job.base.model['name']} on {material.examples.dataset.name}"
+    print(f"{device().name}\n\n{title}: {len(trials)} candidates, {len(sample)} run by the peer\n")
+    print(markdown_table(["", "time", "speed", "mean validation accuracy", "best"], rows))
 
 
 if __name__ == "__main__":

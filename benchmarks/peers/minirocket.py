@@ -1,4 +1,4 @@
-"""aeon's MiniRocket and a cross-validated ridge classifier, on `[n, time, channels]` arrays."""
+"""Fits aeon's MiniRocket with a ridge classifier to windows `[n, time, channels]`, and times it."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ def main(path: str, seed: str) -> None:
     train, test = (train - mean) / scale, (test - mean) / scale
     classifier = MiniRocketClassifier(random_state=int(seed), n_jobs=-1)
     few = np.unique(job["labels"], return_index=True)[1].repeat(2)
-    classifier.fit(train[few], job["labels"][few])  # Numba compiles, untimed.
+    classifier.fit(train[few], job["labels"][few])  # Lets Numba compile before the clock starts.
     began = time.perf_counter()
     classifier.fit(train, job["labels"])
     fitted = time.perf_counter()

@@ -9,22 +9,22 @@ from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.peers.job import Job, serve
+from benchmarks.peers.job import Job, run_jobs
 
-_STATES_AT_ONCE = 2**28
+_MAX_STATE_VALUES = 2**28  # Limits the memory that a block of windows takes.
 
 
 def reservoir(job: Job) -> Any:
-    """The mode is the back end and the form of `W`: `jax-dense`, `numpy-sparse`, ..."""
-    back_end, form = job.mode.split("-")
-    nodes = importlib.import_module(f"reservoirpy{'.jax' if back_end == 'jax' else ''}.nodes")
+    """Builds the reservoir. The mode is the back end and the form of `W`, as in `jax-dense`."""
+    backend, form = job.mode.split("-")
+    nodes = importlib.import_module(f"reservoirpy{'.jax' if backend == 'jax' else ''}.nodes")
     weights, recurrent = job.weights("weights"), job.arrays["recurrent"]
     if form == "sparse":
         import jax.experimental.sparse
         import scipy.sparse
 
         sparse = (
-            jax.experimental.sparse.BCOO.fromdense if back_end == "jax" else scipy.sparse.csr_array
+            jax.experimental.sparse.BCOO.fromdense if backend == "jax" else scipy.sparse.csr_array
         )
         recurrent = sparse(recurrent)
     return nodes.Reservoir(
@@ -36,9 +36,10 @@ def reservoir(job: Job) -> Any:
     )
 
 
-def pooled(node: Any, x: np.ndarray) -> np.ndarray:
+def pooled_states(node: Any, x: np.ndarray) -> np.ndarray:
+    """Returns the mean and standard deviation of each window's states over time."""
     parts = []
-    for block in np.array_split(x, -(-x[..., 0].size * node.units // _STATES_AT_ONCE)):
+    for block in np.array_split(x, -(-x[..., 0].size * node.units // _MAX_STATE_VALUES)):
         if node.initialized:
             node.reset()
         states = node.run(block, workers=-1 if len(block) > 100 else 1)
@@ -47,11 +48,11 @@ def pooled(node: Any, x: np.ndarray) -> np.ndarray:
 
 
 def fit_and_predict(job: Job) -> tuple[float, float]:
-    """Seconds and test accuracy."""
+    """Returns the seconds taken and the test accuracy."""
     (x, y), (test_x, test_y) = job.examples("train"), job.examples("test")
     began, node = time.perf_counter(), reservoir(job)
-    features, test_features = pooled(node, x), pooled(node, test_x)
-    job.check_twin(features[: len(job.probe)])
+    features, test_features = pooled_states(node, x), pooled_states(node, test_x)
+    job.check_outputs(features[: len(job.probe)])
     readout = make_pipeline(StandardScaler(), RidgeClassifierCV(job.settings["model"]["penalties"]))
     accuracy = readout.fit(features, y).score(test_features, test_y)
     return time.perf_counter() - began, accuracy
@@ -61,11 +62,11 @@ def work(job: Job) -> dict[str, Any]:
     seconds, accuracy = fit_and_predict(job)
     if not job.mode.startswith("jax"):
         return {"steady": seconds, "accuracy": accuracy}
-    with job.uncharged():
-        again, _ = fit_and_predict(job)  # With its programs compiled.
+    with job.untimed():
+        again, _ = fit_and_predict(job)  # Its programs are now compiled.
     on_cpu = importlib.import_module("jax").default_backend() == "cpu"
     return {"steady": min(seconds, again), "accuracy": accuracy, "on_cpu": on_cpu}
 
 
 if __name__ == "__main__":
-    serve(work)
+    run_jobs(work)

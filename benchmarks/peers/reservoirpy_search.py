@@ -1,4 +1,4 @@
-"""Scores a search's reservoirs in turn in reservoirpy, with scikit-learn's ridge out of fold."""
+"""Cross-validates the candidates of an ESN search one by one, in reservoirpy and scikit-learn."""
 
 import importlib
 import time
@@ -8,13 +8,13 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import scale
 
-from benchmarks.peers.job import Job, finish
+from benchmarks.peers.job import Job, print_results
 
 
 def accuracy(job: Job, genes: dict) -> float:
-    """The mode is the back end and the number of workers: `jax-1`, `numpy-2`, ..."""
-    (back_end, workers), (x, y) = job.mode.split("-"), job.examples("train")
-    nodes = importlib.import_module(f"reservoirpy{'.jax' if back_end == 'jax' else ''}.nodes")
+    """Scores one candidate. The mode is the back end and the number of workers, as in `jax-1`."""
+    (backend, workers), (x, y) = job.mode.split("-"), job.examples("train")
+    nodes = importlib.import_module(f"reservoirpy{'.jax' if backend == 'jax' else ''}.nodes")
     model = job.settings["model"] | {key.removeprefix("model."): genes[key] for key in genes}
     rng, units, channels = np.random.default_rng(0), model["units"], x.shape[-1]
     matrix = np.zeros((units, units), np.float32)
@@ -28,8 +28,8 @@ def accuracy(job: Job, genes: dict) -> float:
         lr=model["leak"],
     )
     states, lengths = np.asarray(node.run(x, workers=int(workers))), job.arrays["train/lengths"]
-    shares = ((np.arange(x.shape[1]) < lengths[:, None]) / lengths[:, None]).astype(states.dtype)
-    mean, squares = ((shares[:, None] @ values)[:, 0] for values in (states, states * states))
+    weights = ((np.arange(x.shape[1]) < lengths[:, None]) / lengths[:, None]).astype(states.dtype)
+    mean, squares = ((weights[:, None] @ values)[:, 0] for values in (states, states * states))
     features = scale(np.hstack([mean, np.sqrt(np.maximum(squares - mean * mean, 0))]).astype(float))
     ridge, folds = RidgeClassifier(model["penalties"]), PredefinedSplit(job.arrays["folds"])
     return float(np.mean(cross_val_predict(ridge, features, y, cv=folds) == y))
@@ -38,7 +38,7 @@ def accuracy(job: Job, genes: dict) -> float:
 def main() -> None:
     job, began = Job(), time.perf_counter()
     accuracies = [accuracy(job, genes) for genes in job.settings["genes"]]
-    finish(accuracies=accuracies, seconds=time.perf_counter() - began)
+    print_results(accuracies=accuracies, seconds=time.perf_counter() - began)
 
 
 if __name__ == "__main__":

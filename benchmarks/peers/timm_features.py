@@ -1,4 +1,4 @@
-"""timm's MobileNetV2 on the images in a file: writes the features, and prints its speed."""
+"""Runs timm's MobileNetV2 on the images in a file, saves the features and prints the time."""
 
 import sys
 import time
@@ -7,9 +7,9 @@ import numpy as np
 import timm
 import torch
 
-from benchmarks.peers.job import finish
+from benchmarks.peers.job import print_results
 
-_IMAGES_AT_ONCE = 8
+_IMAGE_BATCH_SIZE = 8
 
 
 @torch.inference_mode()
@@ -20,10 +20,10 @@ def main() -> None:
     images, times = torch.tensor(np.load(source)).permute(0, 3, 1, 2), []
     for _ in range(3):
         began = time.perf_counter()
-        features = [network.forward_features(part) for part in images.split(_IMAGES_AT_ONCE)]
+        features = [network.forward_features(part) for part in images.split(_IMAGE_BATCH_SIZE)]
         times.append(time.perf_counter() - began)
     np.save(target, torch.cat(features).permute(0, 2, 3, 1).numpy())
-    finish(seconds=min(times))
+    print_results(seconds=min(times))
 
 
 if __name__ == "__main__":

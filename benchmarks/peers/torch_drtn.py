@@ -9,20 +9,23 @@ from torch.nn import functional
 from benchmarks.peers.job import Job
 
 _STRIDED = ("conv_stem", *(f"blocks.{stage}.0.conv_dw" for stage in (1, 2, 3, 5)))
-_BLOCKS = (1, 2, 3, 4, 3, 3, 1)
-_IMAGES_AT_ONCE = 16
+_BLOCKS_PER_STAGE = (1, 2, 3, 4, 3, 3, 1)
+_IMAGE_BATCH_SIZE = 16
 
 
 class Convolution(nn.Module):
-    """With batch norm folded in, and if `tuned`, a trained change in units of a filter's size."""
+    """A MobileNetV2 convolution with its batch norm folded in.
+
+    Fine-tuning trains a change to each filter, in units of that filter's root mean square.
+    """
 
     def __init__(self, job: Job, name: str, linear: bool = False) -> None:
         super().__init__()
-        given = job.weights(name)
-        kernel = torch.tensor(given["kernel"]).permute(3, 2, 0, 1)
+        weights = job.weights(name)
+        kernel = torch.tensor(weights["kernel"]).permute(3, 2, 0, 1)
         self.kernel = nn.Buffer(kernel.contiguous(memory_format=torch.channels_last))
-        self.bias = nn.Buffer(torch.tensor(given["bias"]))
-        self.size = nn.Buffer(kernel.square().mean((1, 2, 3), keepdim=True).sqrt())
+        self.bias = nn.Buffer(torch.tensor(weights["bias"]))
+        self.rms = nn.Buffer(kernel.square().mean((1, 2, 3), keepdim=True).sqrt())
         self.stride, self.linear = 2 if name in _STRIDED else 1, linear
         self.tuned = job.settings["model"]["fine_tune"]
         if self.tuned:
@@ -32,7 +35,7 @@ class Convolution(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kernel, bias = self.kernel, self.bias
         if self.tuned:
-            kernel, bias = kernel + self.size * self.kernel_change, bias + self.bias_change
+            kernel, bias = kernel + self.rms * self.kernel_change, bias + self.bias_change
         padding, groups = kernel.shape[-1] // 2, x.shape[1] // kernel.shape[1]
         x = functional.conv2d(x, kernel, bias, self.stride, padding, groups=groups)
         return x if self.linear else functional.relu6(x, inplace=True)
@@ -49,18 +52,20 @@ class InvertedResidual(nn.Sequential):
 
 
 def mobilenet(job: Job) -> nn.Module:
-    names = [f"blocks.{stage}.{n}" for stage, count in enumerate(_BLOCKS) for n in range(count)]
+    names = [
+        f"blocks.{stage}.{n}" for stage, count in enumerate(_BLOCKS_PER_STAGE) for n in range(count)
+    ]
     blocks = (InvertedResidual(job, name) for name in names)
     return nn.Sequential(Convolution(job, "conv_stem"), *blocks, Convolution(job, "conv_head"))
 
 
 class Drtn(nn.Module):
-    """It holds jaxhar's parameters under their paths, and takes what `encode` gives."""
+    """DRTN, with jaxhar's parameters under their Flax paths. It takes the output of `encode`."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.settings, self.mobilenet = job.settings["model"], mobilenet(job)
-        self.own = nn.ParameterDict(
+        self.weights = nn.ParameterDict(
             {
                 path.removeprefix("params/"): torch.tensor(array)
                 for path, array in job.arrays.items()
@@ -75,17 +80,17 @@ class Drtn(nn.Module):
 
     @torch.no_grad()
     def encode(self, x: Tensor) -> Tensor:
-        """A row a window: its spectra, then MobileNetV2's tokens if those are frozen."""
+        """Returns one row per window: its spectra, then MobileNetV2's tokens if that is frozen."""
         if not len(x):  # No validation windows.
             return x
         spectra = self.spectra(x)
         if self.settings["fine_tune"]:
             return spectra.flatten(1)
-        tokens = torch.cat([self.tokens(part) for part in spectra.split(_IMAGES_AT_ONCE)])
+        tokens = torch.cat([self.tokens(part) for part in spectra.split(_IMAGE_BATCH_SIZE)])
         return torch.cat([spectra.flatten(1), tokens.flatten(1)], 1)
 
     def spectra(self, x: Tensor) -> Tensor:
-        """Z-scored log power, `[batch, frames, channels, bins]`."""
+        """Returns the z-scored log power, `[batch, frames, channels, bins]`."""
         segment = self.settings["segment"]
         hann = torch.hann_window(segment, device=x.device)
         frames = x.unfold(1, segment, self.settings["hop"])
@@ -109,26 +114,26 @@ class Drtn(nn.Module):
         spectra = spectra.unflatten(1, self.shape)
         tuned = self.settings["fine_tune"]
         tokens = self.tokens(spectra) if tuned else cached.unflatten(1, (-1, 1280))
-        spatial = norm((self.linear("project", tokens) + self.own["rows"]).relu())
+        spatial = norm((self.linear("project", tokens) + self.weights["rows"]).relu())
         frames = ((spectra.flatten(2) - self.mean) / self.scale).mT
-        kernel = self.own["stem/kernel"].permute(2, 1, 0)
-        stem = functional.conv1d(frames, kernel, self.own["stem/bias"], padding=1).mT.relu()
-        temporal = norm(self.transformer(self.dropout(stem + self.own["times"])))
+        kernel = self.weights["stem/kernel"].permute(2, 1, 0)
+        stem = functional.conv1d(frames, kernel, self.weights["stem/bias"], padding=1).mT.relu()
+        temporal = norm(self.transformer(self.dropout(stem + self.weights["times"])))
         fused = self.pooled("first", spatial, temporal) + self.pooled("second", temporal, spatial)
         return self.linear("output", self.dropout(fused))
 
     def transformer(self, x: Tensor) -> Tensor:
         outputs = [x]
         for block in (f"encoder_{n}" for n in range(self.settings["encoder_blocks"])):
-            outputs.append(self.feed(block, self.attention(block, self.joined(outputs))))
+            outputs.append(self.feed_forward(block, self.attention(block, self.joined(outputs))))
         levels = norm(torch.cat(outputs[1:], 1))
         for block in (f"decoder_{n}" for n in range(self.settings["decoder_blocks"])):
             x = self.attention(block, self.joined(outputs))
             query = self.product(f"{block}_level_query", norm(x))
             pairs = self.product(f"{block}_level_key_value", levels).chunk(2, -1)
-            x = self.finish(f"{block}_level_attended", x, self.attend(query, *pairs))
-            outputs.append(self.feed(block, x))
-        return self.feed("last", self.joined(outputs))
+            x = self.output_projection(f"{block}_level_attended", x, self.attend(query, *pairs))
+            outputs.append(self.feed_forward(block, x))
+        return self.feed_forward("last", self.joined(outputs))
 
     def joined(self, outputs: list[Tensor]) -> Tensor:
         if not self.dense or len(outputs) == 1:
@@ -137,16 +142,18 @@ class Drtn(nn.Module):
 
     def attention(self, block: str, x: Tensor) -> Tensor:
         parts = self.product(f"{block}_query_key_value", norm(x)).chunk(3, -1)
-        return self.finish(f"{block}_attended", x, self.attend(*parts))
+        return self.output_projection(f"{block}_attended", x, self.attend(*parts))
 
     def attend(self, *parts: Tensor) -> Tensor:
         heads = (p.unflatten(-1, (self.settings["heads"], -1)).transpose(1, 2) for p in parts)
         return functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
 
-    def feed(self, block: str, x: Tensor) -> Tensor:
-        return self.finish(f"{block}_project", x, self.product(f"{block}_expand", norm(x)).relu())
+    def feed_forward(self, block: str, x: Tensor) -> Tensor:
+        return self.output_projection(
+            f"{block}_project", x, self.product(f"{block}_expand", norm(x)).relu()
+        )
 
-    def finish(self, name: str, x: Tensor, inner: Tensor) -> Tensor:
+    def output_projection(self, name: str, x: Tensor, inner: Tensor) -> Tensor:
         change = self.product(name, inner)
         return x + change if self.residual else change
 
@@ -155,10 +162,10 @@ class Drtn(nn.Module):
         return functional.scaled_dot_product_attention(query, tokens, tokens)[:, 0]
 
     def product(self, name: str, x: Tensor) -> Tensor:
-        return x @ self.own[f"transformer/{name}"]
+        return x @ self.weights[f"transformer/{name}"]
 
     def linear(self, name: str, x: Tensor) -> Tensor:
-        return functional.linear(x, self.own[f"{name}/kernel"].T, self.own[f"{name}/bias"])
+        return functional.linear(x, self.weights[f"{name}/kernel"].T, self.weights[f"{name}/bias"])
 
 
 def norm(x: Tensor) -> Tensor:

@@ -1,14 +1,13 @@
-"""Trains a search's AHDAN candidates in turn in PyTorch, and scores each on validation."""
+"""Trains the candidates of an AHDAN search one by one in PyTorch, and validates each."""
 
 import functools
 import time
 
 import torch
 
-from benchmarks.peers.job import Job, finish
-from benchmarks.peers.torch_ahdan import Ahdan, loaded_ahdan
-from benchmarks.peers.torch_learners import Examples, Learner, accuracy
-from benchmarks.peers.torch_training import DEVICE
+from benchmarks.peers.job import Job, print_results
+from benchmarks.peers.torch_networks import Ahdan, ahdan_with_jaxhar_weights
+from benchmarks.peers.torch_training import DEVICE, Examples, Learner, accuracy
 
 
 def validation_accuracy(job: Job, genes: dict, train: Examples, validation: Examples) -> float:
@@ -16,7 +15,7 @@ def validation_accuracy(job: Job, genes: dict, train: Examples, validation: Exam
     for whole, epochs in enumerate([genes["model.cnn_epochs"], genes["train.epochs"]]):
         learner = Learner(job, train, validation, network, functools.partial(network, whole=whole))
         for _ in range(epochs):
-            for rows in learner.shuffled():
+            for rows in learner.shuffled_batches():
                 learner.step(rows)
     return accuracy(network.eval(), validation).item()
 
@@ -30,10 +29,10 @@ def main() -> None:
         for role in ("train", "validation")
     )
     probe = (array[: len(job.probe)].cpu() for array in train[:-1])
-    job.check_twin(loaded_ahdan(job).eval()(*probe).numpy(force=True))
+    job.check_outputs(ahdan_with_jaxhar_weights(job).eval()(*probe).numpy(force=True))
     began = time.perf_counter()
     accuracies = [validation_accuracy(job, g, train, validation) for g in job.settings["genes"]]
-    finish(accuracies=accuracies, seconds=time.perf_counter() - began)
+    print_results(accuracies=accuracies, seconds=time.perf_counter() - began)
 
 
 if __name__ == "__main__":

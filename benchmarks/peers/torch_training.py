@@ -1,7 +1,7 @@
-"""Trains networks in PyTorch: data on the device, fused Adam, validation after each epoch.
+"""Trains networks in PyTorch, with the data on the device, fused Adam and validation every epoch.
 
-The modes are `eager`, `compiled`, `channels-last` (for video) and `graphs`. Several members train
-in turn, but under `graphs` side by side.
+The modes are `eager`, `compiled`, `channels-last` (for video) and `graphs` (CUDA graphs). Several
+members train one after another, except with `graphs`, where they train at the same time.
 """
 
 import functools
@@ -10,22 +10,101 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from benchmarks.peers.job import Job, serve
-from benchmarks.peers.torch_ahdan import loaded_ahdan
+from benchmarks.peers.job import Job, run_jobs
 from benchmarks.peers.torch_drtn import Drtn
-from benchmarks.peers.torch_learners import Examples, GraphLearner, Learner, accuracy
 from benchmarks.peers.torch_networks import NETWORKS
-from benchmarks.peers.torch_video import VideoResNet
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-TWINS: dict[str, Callable[[Job], nn.Module]] = {
-    **NETWORKS,
-    "ahdan": loaded_ahdan,
-    "drtn": Drtn,
-    "two_stream": VideoResNet,
-}
+Examples = list[Tensor]  # The inputs, then the labels.
+_EVALUATION_BATCH_SIZE = 256
+_WARM_UP_STEPS = 3
+
+
+@torch.no_grad()
+def accuracy(forward: Callable, examples: Examples) -> Tensor:
+    blocks = zip(*(array.split(_EVALUATION_BATCH_SIZE) for array in examples[:-1]), strict=True)
+    predicted = torch.cat([forward(*block).argmax(-1) for block in blocks])
+    return (predicted == examples[-1]).float().mean()
+
+
+class Learner:
+    """Trains and validates one member. Neither `step` nor `validate` waits for the device."""
+
+    capturable = False
+
+    def __init__(
+        self, job: Job, train: Examples, validation: Examples, network: nn.Module, forward: Callable
+    ) -> None:
+        self.train, self.validation = train, validation
+        self.network, self.forward = network.train(), forward
+        self.batch_size, rate = job.settings["batch_size"], job.settings["rate"]
+        self.optimizer = torch.optim.Adam(
+            network.parameters(), rate, eps=1e-7, fused=True, capturable=self.capturable
+        )
+
+    def shuffled_batches(self) -> tuple[Tensor, ...]:
+        labels = self.train[-1]
+        return torch.randperm(len(labels), device=labels.device).split(self.batch_size)
+
+    def step(self, rows: Tensor) -> None:
+        *inputs, labels = (array[rows] for array in self.train)
+        self.optimizer.zero_grad()
+        nn.functional.cross_entropy(self.forward(*inputs), labels).backward()
+        self.optimizer.step()
+
+    def validate(self) -> None:
+        if len(self.validation[-1]):
+            self.network.eval()
+            # Compiling for validation's shapes would cost more than it saves.
+            with torch.compiler.set_stance("force_eager"):
+                self.score = accuracy(self.forward, self.validation)
+            self.network.train()
+
+
+class GraphLearner(Learner):
+    """Replays the training step and validation as CUDA graphs, on one stream per member.
+
+    It follows PyTorch's notes on capturing a whole network, and HAS NOT RUN ON A GPU. Capturing
+    needs a warm-up, so this learner takes a few more steps than `Learner` does.
+    """
+
+    capturable = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.stream, step = torch.cuda.Stream(), super().step
+        # A graph's addresses and shapes are fixed, so a shorter last batch needs its own graph.
+        batches = self.shuffled_batches()
+        self.rows = {len(rows): rows.clone() for rows in (batches[0], batches[-1])}
+        self.steps = {
+            size: self._captured(functools.partial(step, rows)) for size, rows in self.rows.items()
+        }
+        self.scoring = self._captured(super().validate) if len(self.validation[-1]) else None
+
+    def _captured(self, work: Callable[[], None]) -> Any:
+        """Captures `work` on the stream that will replay it, since cuBLAS has state per stream."""
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            for _ in range(_WARM_UP_STEPS):
+                work()
+        torch.cuda.current_stream().wait_stream(self.stream)
+        self.optimizer.zero_grad()  # The graph then keeps gradients in its own memory.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self.stream):
+            work()
+        return graph
+
+    def step(self, rows: Tensor) -> None:
+        with torch.cuda.stream(self.stream):
+            self.rows[len(rows)].copy_(rows)
+            self.steps[len(rows)].replay()
+
+    def validate(self) -> None:
+        if self.scoring is not None:
+            with torch.cuda.stream(self.stream):
+                self.scoring.replay()
 
 
 def synchronize() -> None:
@@ -34,8 +113,8 @@ def synchronize() -> None:
 
 
 def run_epoch(learners: Sequence[Learner]) -> None:
-    """The learners take each step in turn, so that those on streams of their own overlap."""
-    orders = [learner.shuffled() for learner in learners]
+    """Interleaves the learners' steps, so that learners on different CUDA streams overlap."""
+    orders = [learner.shuffled_batches() for learner in learners]
     synchronize()  # Other streams will read the orders.
     for batches in zip(*orders, strict=True):
         for learner, rows in zip(learners, batches, strict=True):
@@ -48,7 +127,8 @@ def run_epoch(learners: Sequence[Learner]) -> None:
 def fit(job: Job, networks: Sequence[nn.Module], train: Examples, validation: Examples) -> None:
     kind = GraphLearner if job.mode == "graphs" else Learner
     learner = functools.partial(kind, job, train, validation)
-    # AHDAN's first phase. It stays alive: freeing a graph frees its stream's cuBLAS workspace.
+    # Only AHDAN has a first phase. Its learners must stay alive until training ends, because
+    # freeing a graph also frees the cuBLAS workspace of its stream.
     first_epochs = job.settings["model"].get("cnn_epochs", 0)
     first = [learner(n, functools.partial(n, whole=False)) for n in networks if first_epochs]
     for _ in range(first_epochs):
@@ -60,31 +140,35 @@ def fit(job: Job, networks: Sequence[nn.Module], train: Examples, validation: Ex
 
 
 def on_device(job: Job, network: nn.Module, role: str) -> Examples:
-    """What is frozen is computed once."""
+    """Moves a split to the device. DRTN's frozen features are computed here, once."""
     x, *rest = (torch.tensor(array, device=DEVICE) for array in job.examples(role))
     return [network.encode(x) if hasattr(network, "encode") else x, *rest]
 
 
 def work(job: Job) -> dict[str, Any]:
     torch.manual_seed(0)
-    twin = TWINS[job.settings["model"]["name"]]
-    networks = [twin(job).to(DEVICE) for _ in range(job.settings["members"])]
+    build = {**NETWORKS, "drtn": Drtn}[job.settings["model"]["name"]]
+    networks = [build(job).to(DEVICE) for _ in range(job.settings["members"])]
     train, validation, test = (
         on_device(job, networks[0], role) for role in ("train", "validation", "test")
     )
     synchronize()
-    with job.uncharged(), torch.no_grad():
+    with job.untimed(), torch.no_grad():
         probe = (array[: len(job.probe)] for array in train[:-1])
-        job.check_twin(networks[0].eval()(*probe).numpy(force=True))
-    together = len(networks) if job.mode == "graphs" else 1
-    for first in range(0, len(networks), together):
-        fit(job, networks[first : first + together], train, validation)
+        job.check_outputs(networks[0].eval()(*probe).numpy(force=True))
+    group_size = len(networks) if job.mode == "graphs" else 1
+    for first in range(0, len(networks), group_size):
+        fit(job, networks[first : first + group_size], train, validation)
     score = np.mean([accuracy(network.eval(), test).item() for network in networks])
-    return {"steady": job.steady_epoch / together, "accuracy": score, "on_cpu": DEVICE == "cpu"}
+    return {
+        "steady": job.median_epoch_seconds / group_size,
+        "accuracy": score,
+        "on_cpu": DEVICE == "cpu",
+    }
 
 
 if __name__ == "__main__":
     if DEVICE == "cuda":
         torch.set_float32_matmul_precision("high")  # TF32, which is JAX's default.
         torch.backends.cudnn.benchmark = True
-    serve(work)
+    run_jobs(work)
