@@ -101,7 +101,7 @@ class Runner:
                 self.store.get_or_measure(self._path(case, contender), self.repeat_jaxhar, measure)
         for peer in PEERS:
             waiting = [case for case in cases if self._needs_peer(case, peer)]
-            # A failed graph capture can leave CUDA unusable, so each such case gets its own process.
+            # A failed graph capture can leave CUDA unusable, so each such case gets a new process.
             for group in [[case] for case in waiting] if peer == TORCH_GRAPHS else [waiting]:
                 self._measure_peer(peer, group)
         return [(case, self._results(case)) for case in cases]

@@ -173,7 +173,7 @@ def read_metrics(workdir: Path) -> dict[str, Any]:
 
 
 def capture_errors(measure: Callable[[], Result]) -> Result:
-    """Returns an exception as a result, so that one failure does not stop the other measurements."""
+    """Returns an exception as a result, so that one failure does not stop other measurements."""
     try:
         return measure()
     except Exception:
