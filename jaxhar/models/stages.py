@@ -16,6 +16,7 @@ import optax
 from jaxhar.features.batch import Batch, Streams
 
 LOGITS = "logits"  # The stream that a recipe must end with, `[batch, classes]`.
+DTYPES = ("float32", "bfloat16")
 
 State = dict[str, Any]
 Hyper = Mapping[str, Any]
@@ -81,6 +82,7 @@ class Training:
     keep: str = "best"  # Which epoch: "best" on validation, or "last".
     decay: float = 0.0  # The share of the learning rate that it loses evenly over the epochs.
     validate: bool = True  # After each epoch; without that the last is kept.
+    dtype: str = "float32"  # Of the arithmetic in training steps; one of `DTYPES`.
 
 
 def cross_entropy(logits: jax.Array, batch: Batch) -> jax.Array:
@@ -150,7 +152,10 @@ def _separate_stage(stage: Stage) -> tuple[Stage, dict[str, Any]]:
             return replace(stage, hyper=()), dict(stage.hyper)
         case Gradient(training=own):
             shape = Training(
-                batch_size=own.batch_size, optimizer=own.optimizer, validate=own.validate
+                batch_size=own.batch_size,
+                optimizer=own.optimizer,
+                validate=own.validate,
+                dtype=own.dtype,
             )
             names = "epochs", "learning_rate", "decay", "keep"
             values = {name: getattr(own, name) for name in names}

@@ -13,8 +13,8 @@ from typing import Any
 import flax.linen as nn
 
 from jaxhar.core.errors import UserError, suggestion
-from jaxhar.core.files import user_path
-from jaxhar.models import ahdan, baselines, cbam, default, drtn, esn, own, parnet, two_stream
+from jaxhar.models import ahdan, baselines, cbam, custom, default, drtn, esn, parnet, two_stream
+from jaxhar.models.custom import custom_model_path
 from jaxhar.models.network import row_as_sequence
 from jaxhar.models.preprocessing import preprocessing
 from jaxhar.models.stages import Gradient, Recipe, Training
@@ -39,17 +39,12 @@ MODELS: dict[str, type[nn.Module] | ModuleType] = {
     "cnn_esn": baselines.CnnEsn,
     "dual_cnn_esn": parnet.DualStream,
 }
-_FROM_THE_TASK = ("stream", *own.CLASS_FIELDS)
-
-
-def own_file(name: str) -> Path | None:
-    """The user's file, if `name` is a path and not a built-in model."""
-    return user_path(name).resolve() if name.endswith(".py") else None
+_FROM_THE_TASK = ("stream", *custom.CLASS_FIELDS)
 
 
 def model_source(name: str) -> bytes:
     """A user's file as it is now; empty for a built-in model."""
-    path = own_file(name)
+    path = custom_model_path(name)
     return path.read_bytes() if path else b""
 
 
@@ -78,18 +73,18 @@ def build_recipe(section: Mapping[str, Any], task: Task, training: Training) -> 
     model = _find(name)
     if isinstance(model, ModuleType):
         return model.recipe(task, model.Settings(**settings), training)
-    given = {"stream": task.only_stream(), **dict.fromkeys(own.CLASS_FIELDS, len(task.classes))}
+    given = {"stream": task.only_stream(), **dict.fromkeys(custom.CLASS_FIELDS, len(task.classes))}
     settings |= {field.name: given[field.name] for field in fields(model) if field.name in given}
-    path = own_file(name)
-    network = own.wrap(model, settings, task, path) if path else model(**settings)
+    path = custom_model_path(name)
+    network = custom.wrap(model, settings, task, path) if path else model(**settings)
     before = *preprocessing(task), *(() if path else row_as_sequence(task))
     return (*before, Gradient("network", network, training))
 
 
 def _find(name: str) -> type[nn.Module] | ModuleType:
-    if path := own_file(name):
-        file = own.read_model_file(path)
-        return file if hasattr(file, "recipe") else own.module_class(file)
+    if path := custom_model_path(name):
+        file = custom.load_model_file(path)
+        return file if hasattr(file, "recipe") else custom.module_class(file)
     if name not in MODELS:
         raise UserError(f"model.name: no model is called {name!r}. {suggestion(name, [*MODELS])}")
     return MODELS[name]
