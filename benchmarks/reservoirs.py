@@ -13,7 +13,7 @@ from jaxhar.experiments.config import Config
 from jaxhar.experiments.material import Material
 from jaxhar.inference.model import Model
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 
 

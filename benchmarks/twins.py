@@ -14,7 +14,7 @@ from jaxhar.experiments.material import Material
 from jaxhar.features.batch import Batch
 from jaxhar.features.frames import frames_of
 from jaxhar.layers.echo_cell import stable_gain
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Gradient, Map, Recipe, State, Training, Transform
 
 

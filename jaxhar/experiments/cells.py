@@ -23,7 +23,7 @@ from jaxhar.experiments.members import Devices, OnEpoch, Outcome, train_deployed
 from jaxhar.experiments.results import write_results
 from jaxhar.experiments.run import Run, make_run
 from jaxhar.experiments.workers import borne, on_one_cpu, work_through
-from jaxhar.models.catalog import model_source, short_name
+from jaxhar.models.registry import model_source, short_name
 from jaxhar.report.progress import cell_progress
 
 # Each open cell holds a lock file, and systems limit those.

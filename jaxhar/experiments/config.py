@@ -17,7 +17,7 @@ from jaxhar.data.windows import Windowing
 from jaxhar.engine.chunk import Execution
 from jaxhar.experiments.config_values import AUTO, AUTOMATIC, checked
 from jaxhar.experiments.searches.space import Search
-from jaxhar.models.catalog import default_settings
+from jaxhar.models.registry import default_settings
 from jaxhar.models.stages import Training
 
 HOLDOUT = "holdout"  # A protocol like `auto`, but always with a single test set.

@@ -20,7 +20,7 @@ from jaxhar.experiments.parameters import as_config, by_config_key, channel_name
 from jaxhar.experiments.usages import array_usage
 from jaxhar.inference.model import Model, save_models
 from jaxhar.inference.usage import usage_files
-from jaxhar.models.catalog import MODELS, model_source
+from jaxhar.models.registry import MODELS, model_source
 from jaxhar.models.task import Task
 
 

@@ -11,7 +11,7 @@ from jaxhar.core.formats import FORMAT
 from jaxhar.engine.chunk import Execution
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.material import Material
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 
 # These may change between starts. Digests, not paths, say whether a file is the same.
 _FREE_KEYS = {"note", "data.path", "train.seeds", "train.deploy"}

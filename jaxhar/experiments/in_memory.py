@@ -20,7 +20,7 @@ from jaxhar.engine.members import Member, Progress
 from jaxhar.engine.population import train_population
 from jaxhar.experiments import refitting
 from jaxhar.experiments.config import Config, part
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Recipe, Training, separate
 from jaxhar.models.task import Task
 

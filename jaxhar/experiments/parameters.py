@@ -16,13 +16,14 @@ from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.arrays import LAYOUTS
 from jaxhar.data.options import items
 from jaxhar.experiments.config import Config, make_config
-from jaxhar.models.catalog import default_settings, own_file
+from jaxhar.models.custom import custom_model_path
+from jaxhar.models.registry import default_settings
 from jaxhar.models.stages import Training
 
 
 def as_config(estimator: BaseEstimator, settings: Mapping[str, Any]) -> Config:
     """`settings` are the parameters that `HARClassifier` does not name."""
-    name = str(own_file(str(estimator.model)) or estimator.model)
+    name = str(custom_model_path(str(estimator.model)) or estimator.model)
     rate, seed = estimator.rate, _seed(estimator.random_state)
     if estimator.layout not in LAYOUTS:
         raise UserError(f"layout is {estimator.layout!r}. Choose from {listing(LAYOUTS)}.")

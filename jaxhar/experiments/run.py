@@ -7,7 +7,7 @@ from jaxhar.engine.chunk import Execution
 from jaxhar.experiments.config import Config, part
 from jaxhar.experiments.folder import RunFolder
 from jaxhar.experiments.material import Material
-from jaxhar.models.catalog import build_recipe, model_source
+from jaxhar.models.registry import build_recipe, model_source
 from jaxhar.models.stages import Hyper, Recipe, Training, separate
 
 

@@ -16,7 +16,7 @@ from jaxhar.experiments import scoring
 from jaxhar.experiments.material import split_options
 from jaxhar.experiments.members import Outcome
 from jaxhar.experiments.scoring import Prediction
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Transform
 from jaxhar.numerics.metrics import overall_scores
 

@@ -14,7 +14,7 @@ from jaxhar.experiments.members import train_deployed, train_runs
 from jaxhar.experiments.results import write_results
 from jaxhar.experiments.run import Run, make_run
 from jaxhar.inference.predictor import load
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 from jaxhar.report.progress import epoch_progress
 
 

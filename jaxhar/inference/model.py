@@ -22,8 +22,9 @@ from jaxhar.inference.files import (
     write_files,
 )
 from jaxhar.inference.shapes import misfit
-from jaxhar.models.catalog import build_recipe, default_settings, own_file
+from jaxhar.models.custom import custom_model_path
 from jaxhar.models.fusion import outputs
+from jaxhar.models.registry import build_recipe, default_settings
 from jaxhar.models.stages import LOGITS, Recipe, State, Training, separate
 from jaxhar.models.task import Task
 
@@ -126,7 +127,7 @@ def _task(description: Mapping[str, Any]) -> Task:
 def _settings(files: Files) -> Mapping[str, Any]:
     """Neither a default nor the user's file of today may stand in for what is lost."""
     settings = files.description["model"]
-    if own_file(settings["name"]):
+    if custom_model_path(settings["name"]):
         settings = {**settings, "name": str(files.path(OWN_FILE).resolve())}
     if not files.checksums and (lost := default_settings(settings["name"]).keys() - {*settings}):
         raise KeyError(min(lost))

@@ -47,7 +47,7 @@ def recipe(task: Task, settings: Settings, training: Training) -> Recipe:
 
 
 def _models(task: Task, settings: Settings) -> dict[str, str]:
-    from jaxhar.models.catalog import MODELS  # Which lists this model too.
+    from jaxhar.models.registry import MODELS  # Which lists this model too.
 
     signals = [_SIGNAL, *(name for name in MODELS if name not in (_SIGNAL, "two_stream"))]
     suitable = {
@@ -70,7 +70,7 @@ def _models(task: Task, settings: Settings) -> dict[str, str]:
 
 
 def _stream_recipe(model: str, task: Task, settings: Settings, training: Training) -> Recipe:
-    from jaxhar.models.catalog import build_recipe
+    from jaxhar.models.registry import build_recipe
 
     ((stream, spec),), classes = task.inputs.items(), len(task.classes)
     if model == _VIDEO:

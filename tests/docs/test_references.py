@@ -12,7 +12,7 @@ import pytest
 from jaxhar.__main__ import COMMANDS
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.searches.space import Search
-from jaxhar.models.catalog import MODELS, default_settings
+from jaxhar.models.registry import MODELS, default_settings
 from tests.docs.pages import CONFIGS, MANUAL, MARKDOWN, ROOT, found, inline, text, tokens
 from tests.docs.shell import parses
 

@@ -16,7 +16,7 @@ from jaxhar.experiments import material
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.features import frames
 from jaxhar.inference.model import load_model
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Gradient, Solve, Training
 from jaxhar.models.task import Task
 from jaxhar.report.terminal import evaluation_summary, run_summary

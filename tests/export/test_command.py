@@ -18,7 +18,7 @@ from jaxhar.inference.model import load_model, save_models
 from jaxhar.inference.onnx import translate
 from jaxhar.inference.onnx.check import difference, open_session, plausible_inputs
 from jaxhar.inference.onnx.signature import metadata
-from jaxhar.models.catalog import model_source
+from jaxhar.models.registry import model_source
 from jaxhar.models.task import Task
 from tests.export.untrained import CLIPS, WINDOWS, untrained
 

@@ -15,7 +15,7 @@ from jaxhar.inference.model import Model
 from jaxhar.inference.onnx.check import open_session, plausible_inputs, run_in_batches
 from jaxhar.inference.onnx.export import to_onnx
 from jaxhar.inference.onnx.signature import as_windows
-from jaxhar.models.catalog import MODELS, build_recipe
+from jaxhar.models.registry import MODELS, build_recipe
 from jaxhar.models.stages import Training, separate
 from jaxhar.models.task import Task
 from tests.clips import NAMED

@@ -9,7 +9,7 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.inference.model import Model
 from jaxhar.inference.onnx.signature import as_windows, example_inputs
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 

@@ -6,13 +6,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from jaxhar.models.catalog import (
-    MODELS,
-    build_recipe,
-    default_settings,
-    model_source,
-    width_settings,
-)
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windows
@@ -22,6 +15,13 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
+from jaxhar.models.registry import (
+    MODELS,
+    build_recipe,
+    default_settings,
+    model_source,
+    width_settings,
+)
 from jaxhar.models.stages import Training, separate
 from jaxhar.models.task import Task
 from tests.support import OWN_MODEL, assert_trees_close

@@ -6,7 +6,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from jaxhar.models.catalog import build_recipe
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windowing, Windows, index_windows, input_specs
@@ -16,6 +15,7 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
 from jaxhar.models import drtn, drtn_inputs, pretrained
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 from jaxhar.report.saving import svg

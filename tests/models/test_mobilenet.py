@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from jaxhar.models.catalog import build_recipe
 from safetensors.numpy import save_file
 from scipy.signal import correlate2d
 
@@ -15,6 +14,7 @@ from jaxhar.data.windows import InputSpec
 from jaxhar.layers.depthwise import depthwise
 from jaxhar.layers.mobilenet import LAYERS, MobileNetV2
 from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 from tests.models.timm_layout import IMAGE, seeded, summary

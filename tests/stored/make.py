@@ -27,7 +27,7 @@ from jaxhar.experiments.library import Library
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.features.frames import for_device
 from jaxhar.models import esn
-from jaxhar.models.catalog import MODELS, default_settings
+from jaxhar.models.registry import MODELS, default_settings
 from tests.stored import simulated
 from tests.stored.conftest import stored_cases
 from tests.support import CLASSES, OWN_MODEL

@@ -11,7 +11,7 @@ import pytest
 
 import jaxhar
 from jaxhar.core.formats import FORMAT
-from jaxhar.models.catalog import MODELS
+from jaxhar.models.registry import MODELS
 from tests.stored.conftest import FORMATS, examples, stored_cases
 
 CASES = [(folder.name, name) for folder in FORMATS for name in stored_cases(folder)]

@@ -13,7 +13,7 @@ from jaxhar.experiments.material import Material
 from jaxhar.experiments.run import Run, make_run
 from jaxhar.experiments.searches.job import Job
 from jaxhar.experiments.searches.space import Search, extremes
-from jaxhar.models.catalog import width_settings
+from jaxhar.models.registry import width_settings
 
 WIDEST = 2**20  # A step that takes every width to the top of its range.
 _STEPS = [*(2**power for power in range(4, 12)), WIDEST]

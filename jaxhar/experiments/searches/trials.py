@@ -22,7 +22,7 @@ from jaxhar.experiments.searches.costs import Score, cost, score_runs
 from jaxhar.experiments.searches.job import Job
 from jaxhar.experiments.searches.space import Genes
 from jaxhar.experiments.workers import borne, on_one_cpu, work_through
-from jaxhar.models.catalog import width_settings
+from jaxhar.models.registry import width_settings
 
 _COSTED = {"cost": float, "accuracy": float, "fpr": float, "seconds": float, "error": str}
 _FAILED = _COSTED | dict.fromkeys(("cost", "accuracy", "fpr"))
