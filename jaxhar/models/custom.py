@@ -32,7 +32,7 @@ from jaxhar.models.network import Network
 from jaxhar.models.task import Task
 
 CLASS_FIELDS = ("classes", "num_classes", "n_classes")
-MODEL_FILE = "model.py"  # The name of the model file in a stored copy.
+MODEL_FILE = "network.py"  # The name of the model file in a stored copy.
 IMPORTS_FOLDER = "model_imports"  # Beside that file, for the local modules.
 
 # The model must share these with us, even where they are run from a checkout.
@@ -54,8 +54,8 @@ def model_sources(name: str) -> dict[str, bytes]:
       name: The config's `model.name`.
 
     Returns:
-      File contents by relative path: `model.py`, then `model_imports/<path>.py` for each local
-      module, in sorted order. If they are written to a folder, its `model.py` loads with those
+      File contents by relative path: `network.py`, then `model_imports/<path>.py` for each local
+      module, in sorted order. If they are written to a folder, its `network.py` loads with those
       copies and has the same sources. The result is empty for a built-in model.
     """
     path = custom_model_path(name)

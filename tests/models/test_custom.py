@@ -38,7 +38,7 @@ def values(path):
 def test_the_sources_are_the_file_and_the_local_modules_that_it_reaches(tmp_path):
     write(tmp_path, FILES | {"unused.py": "", "parts/unused.py": ""})
     expected = {f"model_imports/{name}": text.encode() for name, text in FILES.items()}
-    expected["model.py"] = expected.pop("model_imports/mine.py")
+    expected["network.py"] = expected.pop("model_imports/mine.py")
     assert model_sources(str(tmp_path / "mine.py")) == expected
     assert model_sources("parnet") == {}
 
@@ -62,8 +62,8 @@ def test_a_stored_copy_is_independent_of_the_originals(tmp_path, monkeypatch):
     write(tmp_path / "saved", sources)
     write(tmp_path / "work", {"blocks.py": "WIDTH = 5\n", "loose/later.py": "VALUE = 6\n"})
     assert values(tmp_path / "work/mine.py") == (5, 2, 6)
-    assert values(tmp_path / "saved/model.py") == (1, 2, 3)
-    assert model_sources(str(tmp_path / "saved/model.py")) == sources
+    assert values(tmp_path / "saved/network.py") == (1, 2, 3)
+    assert model_sources(str(tmp_path / "saved/network.py")) == sources
 
 
 def test_modules_on_sys_path_are_local_unless_they_were_installed_there(tmp_path, monkeypatch):
@@ -72,7 +72,7 @@ def test_modules_on_sys_path_are_local_unless_they_were_installed_there(tmp_path
     installed = {"target/a_library.py": "", "target/a_library-1.dist-info/METADATA": ""}
     write(tmp_path, {"work/model.py": main, "lib/model.py": "X = 1", **installed})
     sources = model_sources(str(tmp_path / "work/model.py"))
-    assert sources == {"model.py": main.encode(), "model_imports/model.py": b"X = 1"}
+    assert sources == {"network.py": main.encode(), "model_imports/model.py": b"X = 1"}
 
 
 def test_an_error_in_an_imported_module_names_the_import(tmp_path):
