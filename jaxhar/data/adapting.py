@@ -11,7 +11,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.compatibility import lacking_channels, with_model_clips
 from jaxhar.data.recording import VIDEO, Dataset, Recording, Run, Stream
 from jaxhar.data.resample import resample
-from jaxhar.data.table.limits import MAX_RATE_RATIO
+from jaxhar.data.table.cells import MAX_RATE_RATIO
 from jaxhar.data.table.names import match_names
 from jaxhar.data.units import assigned, factor, known_unit
 from jaxhar.data.windows import InputSpec

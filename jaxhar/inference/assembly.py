@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhar.data.recording import VIDEO, Recording
 from jaxhar.data.table.clock import GAP_SECONDS
-from jaxhar.data.table.spelling import identity
+from jaxhar.data.table.names import identity
 from jaxhar.inference import deciding, timeline
 from jaxhar.inference.deciding import Answers, Stretch
 from jaxhar.inference.restoring import recorded_rates

@@ -12,9 +12,9 @@ from jaxhar.data.archive import open_source, visible_files
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording
 from jaxhar.data.sources import read_afresh
-from jaxhar.data.table.expected import Expected, read_expected
-from jaxhar.data.table.habits import fitting_pattern
-from jaxhar.data.table.label_files import read_label_file, with_labels
+from jaxhar.data.table.labels import read_label_file, with_labels
+from jaxhar.data.table.reader import read_expected
+from jaxhar.data.table.saved_options import Expected, fitting_pattern
 from jaxhar.data.units import assigned
 from jaxhar.data.video.source import SUFFIXES
 from jaxhar.inference.usage import Usage

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxhar.data.table.spelling import identity
+from jaxhar.data.table.names import identity
 
 # Why a stretch has no answer.
 GAP, TOO_SHORT = "no samples", "too short"

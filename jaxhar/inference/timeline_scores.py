@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import listing
-from jaxhar.data.table.spelling import identity
+from jaxhar.data.table.names import identity
 from jaxhar.inference.timeline import Segment, Timeline, unknown_label
 from jaxhar.numerics.metrics import class_scores
 from jaxhar.numerics.segments import Spans, overlaps, segment_hits

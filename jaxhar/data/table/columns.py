@@ -1,162 +1,364 @@
-"""One parsed file: named columns that become numbers or text when asked."""
+"""Decides which columns are the time, the subject and the label, and which are channels.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+A setting decides first, then the column's name, and then its values.
+"""
+
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from jaxhar.core.errors import UserError, shortened, suggestion
-from jaxhar.data.options import ReadOptions
-from jaxhar.data.table.cells import CellError, plain_numbers, to_numbers
-from jaxhar.data.table.names import selects
-from jaxhar.data.table.spelling import tidy, usual_spellings
+from jaxhar.core.errors import UserError, listing
+from jaxhar.data.options import items
+from jaxhar.data.table.cells import Table, is_missing, starts_with_numbers
+from jaxhar.data.table.names import (
+    bare,
+    has_axis,
+    hints_at_id,
+    hints_at_label,
+    hints_at_time,
+    is_glob,
+    key,
+    role_before_merge,
+    selects,
+    usual_role,
+)
+from jaxhar.data.table.time import epoch_unit, holds_dates
 
-Column = str | int
+SETTABLE_ROLES = ("time", "subject", "recording", "label")  # Each has a key `data.ROLE_column`.
+_ROLES_OF_LABEL_FILES = ("subject", "label")
+_STARTS_AS_NUMBER = re.compile(r"""[\s"'(\[]*[+\u2212-]?(?:[.,]?\d|inf\b)""", re.IGNORECASE)
+_MAX_IDS = 200
+_JUDGED_ROWS = 20_000
 
-_SHORT = 1000  # Rows.
-_LARGEST = float(np.finfo(np.float32).max)
-_EMPTY = pa.scalar("")
-_NO_TEXT = ("nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "\\N")
+
+@dataclass
+class Roles:
+    """The names of a table's columns, by role."""
+
+    time: list[str] = field(default_factory=list)  # The finest of them is used.
+    frame: list[str] = field(default_factory=list)
+    subject: list[str] = field(default_factory=list)
+    recording: list[str] = field(default_factory=list)  # Together they identify a recording.
+    label: list[str] = field(default_factory=list)
+    channels: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # Text or ids that may be a label or a person.
+    sensor: list[str] = field(default_factory=list)  # Says which sensor a row comes from.
+    note: list[str] = field(default_factory=list)  # Known to be of no use.
+    warnings: list[str] = field(default_factory=list)  # Guesses that the user should hear about.
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    names: tuple[str, ...]
-    cells: tuple[pa.ChunkedArray, ...]
-    options: ReadOptions
-    lines: np.ndarray | None = None  # [rows] line numbers; None for Parquet.
-    unnamed: frozenset[str] = frozenset()  # Columns whose names are ours or only count.
-    preamble: tuple[str, ...] = ()
-    decimal: str = ""
-    restarts: tuple[int, ...] = ()  # Rows that follow a repeated header or many blank lines.
-    dropped: Mapping[str, int] = field(default_factory=dict)
+def find_roles(
+    table: Table, *, labelled_elsewhere: bool = False, prefix: str = "", known: Sequence[str] = ()
+) -> Roles:
+    """Assigns a role to every column that `data.ignore` does not name.
 
-    def __len__(self) -> int:
-        return len(self.cells[0]) if self.cells else 0
+    Args:
+        table: A table of samples.
+        labelled_elsewhere: Whether the labels come from the path or from another file.
+        prefix: The sensor's name. Settings may name a column with or without it.
+        known: Columns that are channels whatever they look like, because a model needs them.
+    """
+    options = table.options
+    stated = _stated_roles(table, labelled_elsewhere)
+    wanted, ignored = items(options.channels), items(options.ignore)
+    for item in () if prefix else wanted:
+        table.position(item, " for data.channels")
+    roles = Roles()
+    for name in table.names:
+        if name in known:
+            roles.channels.append(name)
+        elif name in stated:
+            getattr(roles, stated[name]).append(name)
+        elif _is_listed(name, prefix, [item for item in wanted if not is_glob(item)]):
+            roles.channels.append(name)
+        elif not _is_listed(name, prefix, ignored):
+            chosen = bool(wanted or known)
+            role = _role_by_name(table, name) or _role_by_values(table, name, chosen)
+            roles.warnings += _clock_warning(table, name, role)
+            overruled = role in SETTABLE_ROLES and getattr(options, f"{role}_column")
+            getattr(roles, "note" if overruled else role).append(name)
+    if not (roles.label or options.label_column or labelled_elsewhere or table.names[-1] in known):
+        _take_last_as_label(table, roles)
+    if wanted:
+        others = [name for name in roles.channels if not _is_listed(name, prefix, wanted)]
+        roles.channels = [name for name in roles.channels if name not in others]
+        roles.unknown += _grouping_columns(table, others)
+    roles.subject = _choose_one(table, roles.subject, "subject")
+    roles.label = _choose_one(table, roles.label, "label")
+    return roles
 
-    def position(self, column: Column, remedy: str = "") -> int:
-        """The index of a column, given by name in any letter case or by position."""
-        if isinstance(column, int):
-            if not -len(self.names) <= column < len(self.names):
-                raise UserError(
-                    f"{self.path}: has {len(self.names)} columns, but column {column + 1} is "
-                    "needed. Check that it is the right file."
-                )
-            return column % len(self.names)
-        if column in self._positions:
-            return self._positions[column]
-        for index, name in enumerate(self.names):
-            if selects(column, name):
-                return index
-        raise UserError(
-            f"{self.path}: no column {column!r}{remedy}. {suggestion(column, self.names)}"
+
+def _is_listed(name: str, prefix: str, wanted: list[str]) -> bool:
+    return any(selects(item, name) or selects(item, f"{prefix}_{name}") for item in wanted)
+
+
+def _stated_roles(table: Table, labelled_elsewhere: bool) -> dict[str, str]:
+    """Returns the role of each column that a `data.ROLE_column` setting names."""
+    stated = {}
+    for role in SETTABLE_ROLES:
+        optional = role in _ROLES_OF_LABEL_FILES and labelled_elsewhere
+        for wanted in items(getattr(table.options, f"{role}_column")):
+            present = any(selects(wanted, name) for name in table.names)
+            if wanted.lower() != "none" and (present or not optional):
+                stated[table.names[table.position(wanted, f" for data.{role}_column")]] = role
+    return stated
+
+
+def _take_last_as_label(table: Table, roles: Roles) -> None:
+    """Makes the last column the label if it holds text, or class numbers and has no name."""
+    last = table.names[-1]
+    is_text = last in roles.unknown and column_kind(table, last) == "text"
+    if is_text:
+        roles.unknown.remove(last)
+    elif roles.channels[1:][-1:] == [last] and _holds_class_numbers(table, last):
+        roles.channels.pop()
+    else:
+        return
+    roles.label.append(last)
+    if not (is_text and last in table.unnamed):
+        roles.warnings.append(
+            f"The last column, {last!r}, is read as the label. If it is not, set data.label_column."
         )
 
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
 
-    def place(self, row: int, column: Column | None = None) -> str:
-        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
-        name = "" if column is None else f", column {self.names[self.position(column)]!r}"
-        return f"{self.path}, {where}{name}"
+def _holds_class_numbers(table: Table, name: str) -> bool:
+    if name not in table.unnamed or table.options.channels:
+        return False
+    numbers = table.numbers(name)
+    return _is_stepwise(numbers) and _is_id(numbers)
 
-    def raw(self, column: Column) -> pa.ChunkedArray:
-        cells = self.cells[self.position(column)]
-        if pa.types.is_nested(cells.type):
-            raise self._unusable(column)
-        return cells
 
-    def sample(self, column: Column, most: int = 32) -> list[str]:
-        """Filled cells from all over the column, as text."""
-        cells = self.raw(column).drop_null()
-        picked = cells.take(np.arange(0, len(cells), max(1, len(cells) // most)))
-        return [str(cell) for cell in self._as(picked, pa.string(), column).to_pylist()]
+def _choose_one(table: Table, names: list[str], role: str) -> list[str]:
+    """Chooses among columns that carry the same information, preferring text to numbers."""
+    if len(names) < 2:
+        return names
+    names = [name for name in names if table.sample(name)] or names
+    names.sort(key=lambda name: (column_kind(table, name) != "text", usual_role(name)[1]))
+    first, *others = (changes(table.texts(name)) for name in names)
+    if any((first != other).any() for other in others):
+        raise UserError(
+            f"{table.path}: the columns {listing(map(repr, names))} differ, and each may be the "
+            f"{role}. Choose one with data.{role}_column."
+        )
+    return names[:1]
 
-    def numbers(self, column: Column) -> np.ndarray:
-        """`[rows]` float64, NaN where missing."""
-        cells = self.raw(column)
-        with self.placing(column):
-            if pa.types.is_string(cells.type):
-                numbers = to_numbers(cells, self.decimal, certain=bool(self.options.decimal))
-            else:
-                numbers = self._as(cells, pa.float64(), column).to_numpy()
-            huge = np.abs(numbers) > _LARGEST
-            if huge.any():
-                row = int(huge.argmax())
-                problem = "is infinite or too large. Correct it or empty the cell."
-                raise CellError(row, f"{shortened(str(cells[row]), 40)} {problem}")
-        return numbers
 
-    def matrix(self, columns: Sequence[Column] | None = None) -> np.ndarray:
-        """`[rows, columns]` float32, NaN where missing. No column may be largely missing."""
-        columns = range(len(self.names)) if columns is None else columns
-        if (clean := self._clean_matrix(columns)) is not None:
-            return clean
-        by_column = np.empty((len(columns), len(self)), np.float32)
-        for index, column in enumerate(columns):
-            by_column[index] = self.numbers(column)
-            self.check_filled(column, np.isnan(by_column[index]))
-        return np.ascontiguousarray(by_column.T)
+# Guessing the role of a column that no setting names
 
-    def _clean_matrix(self, columns: Sequence[Column]) -> np.ndarray | None:
-        """A short table of plain numbers in one cast, which costs less than one a column."""
-        parts = [self.raw(column) for column in columns]
-        short_text = len(self) < _SHORT and {part.type for part in parts} == {pa.string()}
-        if not short_text or not len(self) or self.decimal == ",":
-            return None
-        numbers = plain_numbers(pa.concat_arrays([c for part in parts for c in part.chunks]))
-        if numbers is None or not (np.abs(numbers) <= _LARGEST).all():
-            return None
-        return np.ascontiguousarray(numbers.reshape(len(parts), -1).T, np.float32)
 
-    def check_filled(self, column: Column, missing: np.ndarray) -> None:
-        count = int(missing.sum())
-        if count > self.options.max_missing * len(self) and (count > 2 or count == len(self)):
+def _role_by_name(table: Table, name: str) -> str:
+    """Returns the role that this name usually has, or "" if the values contradict it."""
+    if role := role_before_merge(name):
+        return role if _values_fit_role(table, name, role) else ""
+    role = usual_role(name)[0]
+    may_be_a_signal = role in ("frame", "note", "recording", "sensor")
+    if not may_be_a_signal or column_kind(table, name) != "number":
+        return role
+    try:
+        numbers = table.numbers(name)
+    except UserError:
+        return role
+    if role == "sensor":
+        return role if _is_id(numbers) else "channels"
+    if role == "recording":
+        return "frame" if counts_rows(numbers) else role
+    return role if is_whole(numbers) else ""  # `index` may be a finger.
+
+
+def _values_fit_role(table: Table, name: str, role: str) -> bool:
+    """Whether a column such as `time_x` holds what `role` needs, and not a coordinate."""
+    if column_kind(table, name) != "number":
+        return True
+    tests = {"time": _mostly_rises, "frame": counts_rows}
+    numbers = table.numbers(name)
+    varies = len(np.unique(numbers)) > 1  # A joint that was never found is all zeros.
+    return (varies or role == "label") and tests.get(role, _is_stepwise)(numbers)
+
+
+def _role_by_values(table: Table, name: str, channels_chosen: bool) -> str:
+    if has_axis(name) and key(name) != "y":
+        return "channels"
+    kind = column_kind(table, name)
+    if key(name) == "y":  # Beside an x it is an axis. Alone, it is the usual name of a target.
+        alone = not any(bare(other) in ("x", "z") for other in table.names)
+        is_label = alone and (kind == "text" or _is_stepwise(table.numbers(name)))
+        return "label" if is_label else "channels"
+    if kind != "number":
+        return "time" if kind == "date" else "recording" if bare(name) == "id" else "unknown"
+    try:
+        return _numeric_role(table, name, table.numbers(name))
+    except UserError:
+        if channels_chosen:  # If this column is among them, the error recurs when it is read.
+            return "channels"
+        if hints_at_id(name):
+            return "unknown"
+        raise
+
+
+def _numeric_role(table: Table, name: str, numbers: np.ndarray) -> str:
+    if counts_rows(numbers):
+        return "time" if hints_at_time(name) else "frame"
+    if hints_at_time(name) and _mostly_rises(numbers):
+        return "time"
+    if bare(name) == "id" and _is_stepwise(numbers):
+        return "recording"
+    if (hints_at_id(name) or hints_at_label(name)) and is_whole(numbers):
+        return "unknown" if _is_stepwise(numbers) else "note"
+    if _rises_like_a_clock(numbers, expected=name == table.names[0]):
+        return "time"
+    if name == table.names[0] and name in table.unnamed and is_whole(numbers):
+        if any(other not in table.unnamed for other in table.names[1:2]):
+            return "note"  # The index of a data frame that was filtered or shuffled.
+        if _is_stepwise(numbers) and changes(numbers).any():
+            return "unknown"
+    return "channels"
+
+
+def _clock_warning(table: Table, name: str, role: str) -> list[str]:
+    """Warns if only its values made a column the time or the frame number."""
+    if role not in ("time", "frame") or usual_role(name)[0] or hints_at_time(name):
+        return []
+    if hints_at_id(name) or holds_dates(table, name) or epoch_unit(table.numbers(name)):
+        return []
+    if name in table.unnamed and role == "frame":
+        return []
+    return [
+        f"Column {name!r} rises like a clock, so it is not used as a channel. If it is one, name "
+        "it in data.channels."
+    ]
+
+
+# What the values of a column look like
+
+
+def column_kind(table: Table, name: str) -> str:
+    """Returns `number`, `date` or `text`.
+
+    A tenth of numbers is enough for `number`, so that the other cells are reported as faults.
+    """
+    if holds_dates(table, name):
+        return "date"
+    if starts_with_numbers(table.raw(name)):
+        return "number"
+    cells = [cell for cell in table.sample(name) if not is_missing(cell)]
+    numbers = sum(_STARTS_AS_NUMBER.match(cell) is not None for cell in cells)
+    return "number" if 10 * numbers >= len(cells) else "text"
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """Returns a `[rows - 1]` mask of the rows that differ from the one before."""
+    return np.asarray(values[1:] != values[:-1], bool)
+
+
+def is_whole(numbers: np.ndarray) -> bool:
+    numbers = numbers[np.isfinite(numbers)]
+    return bool((numbers == np.rint(numbers)).all())
+
+
+def counts_rows(numbers: np.ndarray) -> bool:
+    """Whether these are whole numbers that mostly go up by 1."""
+    steps = _steps(numbers)
+    return len(steps) > 1 and (steps == 1).mean() >= 0.8 and is_whole(numbers)
+
+
+def _steps(numbers: np.ndarray) -> np.ndarray:
+    numbers = numbers[:_JUDGED_ROWS]
+    return np.diff(numbers[np.isfinite(numbers)])
+
+
+def _mostly_rises(numbers: np.ndarray) -> bool:
+    steps = _steps(numbers)
+    return bool((steps > 0).any() and (steps < 0).sum() <= 0.1 * (steps > 0).sum())
+
+
+def _rises_like_a_clock(numbers: np.ndarray, *, expected: bool) -> bool:
+    """Whether the numbers rise steadily. Where a clock is `expected`, less evidence is needed."""
+    steps = _steps(numbers)
+    if len(steps) < (4 if expected else 20) or (steps > 0).mean() < 0.9:
+        return False
+    usual = np.median(steps)
+    if (np.abs(steps / usual - 1) < (0.05 if expected else 0.01)).mean() >= 0.8:
+        return True
+    # A clock's jitter cancels out over many steps, whereas the slope of a signal drifts.
+    inside = steps[np.abs(steps) < 20 * usual]
+    drift = np.abs(np.cumsum(inside - inside.mean())).max()
+    allowed = max(4 * np.abs(np.diff(inside)).mean(), 0.005 * inside.sum())
+    return len(steps) >= (20 if expected else 200) and bool(drift < allowed)
+
+
+def _is_stepwise(numbers: np.ndarray) -> bool:
+    """Whether these are whole numbers that stay the same for long runs, as ids do."""
+    filled = numbers[np.isfinite(numbers)]
+    return len(filled) > 1 and changes(filled).mean() <= 0.1 and is_whole(filled)
+
+
+def _is_id(numbers: np.ndarray) -> bool:
+    return is_whole(numbers) and len(np.unique(numbers)) <= _MAX_IDS
+
+
+def _grouping_columns(table: Table, names: list[str]) -> list[str]:
+    """Returns the columns in which each whole number has one long run, as people's ids do."""
+
+    def is_grouping(numbers: np.ndarray) -> bool:
+        runs = int(changes(numbers).sum()) + 1
+        is_coarse = 1 < runs <= len(numbers) / 20
+        return is_coarse and is_whole(numbers) and runs == len(np.unique(numbers))
+
+    steady = (n for n in names if not has_axis(n) and len(table.raw(n)[:5].unique()) == 1)
+    numeric = (name for name in steady if starts_with_numbers(table.raw(name)))
+    return [name for name in numeric if is_grouping(table.numbers(name))]
+
+
+# Columns without a role, which may hide a sensor, a label or a person
+
+
+def check_one_sensor(table: Table, roles: Roles) -> None:
+    for name in roles.sensor:
+        if changes(table.texts(name)).any():
             raise UserError(
-                f"{self.place(int(missing.argmax()), column)}: the first of {count:,} missing "
-                f"values in {len(self):,} rows. Leave the column out with data.ignore, or raise "
-                "data.max_missing to read the rest."
+                f"{table.path}: column {name!r} changes, so rows seem to come from different "
+                "sensors. Give each sensor its own columns or file, or name it in data.ignore."
             )
 
-    def texts(self, column: Column) -> np.ndarray:
-        """`[rows]` of str as typed, "" where missing. The spellings of one name are made one."""
-        cells = self._as(self.raw(column), pa.string(), column).fill_null(_EMPTY)
-        distinct = pc.unique(cells)
-        codes = pc.index_in(cells, distinct).to_numpy()
-        names = ["" if (name := tidy(cell)) in _NO_TEXT else name for cell in distinct.to_pylist()]
-        counts: Counter[str] = Counter()
-        for name, count in zip(names, np.bincount(codes).tolist(), strict=True):
-            counts[name] += count
-        place = f"{self.path.name}, column {self.names[self.position(column)]!r}"
-        usual = usual_spellings(counts, place)
-        return np.array([usual[name] for name in names], object)[codes]
 
-    @contextmanager
-    def placing(self, column: Column) -> Iterator[None]:
-        """Restates a `CellError` with its file, line and column."""
-        try:
-            yield
-        except CellError as error:
-            raise UserError(f"{self.place(error.row, column)}: {error}") from None
+def check_unassigned_columns(table: Table, roles: Roles) -> None:
+    """Refuses columns that could mix up people or classes if they were silently left out."""
+    options = table.options
+    has_subject = roles.subject or options.subject_column or "{subject}" in options.pattern
+    has_label = roles.label or options.label_column or "{label}" in options.pattern
+    if options.channels or (has_subject and has_label):
+        return
+    groupings = _grouping_columns(table, roles.channels) if has_label and not has_subject else []
+    for name in (*roles.unknown, *groupings):
+        if not _is_harmless(table, name, roles):
+            raise UserError(
+                f"{table.path}: column {name!r} ({listing(dict.fromkeys(table.sample(name)), 3)}) "
+                "is not a signal, and its name does not say what it is. Name it in "
+                "data.label_column, data.subject_column, data.recording_column or data.ignore."
+            )
 
-    def _as(self, cells: pa.ChunkedArray, kind: pa.DataType, column: Column) -> pa.ChunkedArray:
-        try:
-            # Numbers may be rounded, but bytes must be valid text.
-            return cells if cells.type == kind else pc.cast(cells, kind, safe=kind == pa.string())
-        except pa.ArrowException:
-            raise self._unusable(column) from None
 
-    def _unusable(self, column: Column) -> UserError:
-        index = self.position(column)
-        return UserError(
-            f"{self.path}: column {self.names[index]!r} holds {self.cells[index].type}. "
-            "Store one number or text a cell, or leave it out with data.ignore."
-        )
+def possible_subjects(table: Table, roles: Roles) -> dict[str, frozenset[str]]:
+    """Returns the values of each column without a role that could be the missing subject."""
+    columns = {} if roles.subject else {name: table.texts(name) for name in roles.unknown}
+    return {
+        name: frozenset(texts)
+        for name, texts in columns.items()
+        if (texts != "").all() and not (changes(texts).any() and _is_harmless(table, name, roles))
+    }
+
+
+def _is_harmless(table: Table, name: str, roles: Roles) -> bool:
+    """Whether the column is constant, mostly empty, or determined by the label or the subject."""
+    texts = table.texts(name)
+    changed = changes(texts)
+    if not changed.any() or (texts == "").mean() > 0.5:
+        return True
+    rows = np.r_[0, np.flatnonzero(changed) + 1]
+    for known in (table.texts(other) for other in (*roles.label, *roles.subject)):
+        starts = np.union1d(rows, np.flatnonzero(changes(known)) + 1)
+        if len(set(zip(known[starts], texts[starts], strict=True))) == len(set(known[starts])):
+            return True
+    return False

@@ -1,59 +1,133 @@
-"""Reads an `.npz` file of windows. Each window is a take of its own."""
+"""Reads an `.npz` file of ready-made windows. Each window becomes a take of its own."""
 
 import logging
+import re
+import zipfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from jaxhar.core.errors import UserError, shortened
+from jaxhar.core.errors import UserError, listing, shortened
+from jaxhar.data.faults import reason
 from jaxhar.data.options import ReadOptions, items
-from jaxhar.data.table.evidence import is_whole
-from jaxhar.data.table.names import split_unit, unique_names
-from jaxhar.data.table.npz_arrays import PER_WINDOW, Arrays, read_arrays
-from jaxhar.data.table.paths import Entry
-from jaxhar.data.table.spelling import tidy
+from jaxhar.data.table.cells import MAX_FILE_BYTES, check_limit
+from jaxhar.data.table.columns import is_whole
+from jaxhar.data.table.names import split_unit, tidy, unique_names, usual_role
+from jaxhar.data.table.paths import SourceFile
 from jaxhar.data.table.takes import Sensor, Take
-from jaxhar.data.table.vocabulary import usual_role
 
 _log = logging.getLogger(__name__)
 
-_FEWEST_STEPS = 16  # Fewer time steps than this, and more channels, look transposed.
+_ARRAY_NAMES = {
+    "windows": ("x", "windows", "data", "signals", "arr_0"),
+    "label": ("y", "arr_1"),  # These three roles also go by the usual names of columns.
+    "subject": ("groups",),
+    "recording": (),
+    "channels": ("channels", "channel_names", "columns"),
+    "units": ("units",),
+    "rate": ("rate", "fs", "sample_rate", "sampling_rate"),
+}
+_PER_WINDOW = ("label", "subject", "recording")
+_PART = re.compile(r"^(?:train|test)_|_(?:train|test)$")
+_MIN_STEPS = 16  # Windows with fewer time steps than this, and more channels, look transposed.
+
+Arrays = Mapping[tuple[str, str], np.ndarray]  # By role and part, such as ("label", "train").
 
 
-def read_windows(entry: Entry, options: ReadOptions) -> list[Take]:
-    arrays = read_arrays(entry.path, options)
+def read_windows(file: SourceFile, options: ReadOptions) -> list[Take]:
+    """Returns one take for each window in the file."""
+    arrays = _read_arrays(file.path, options)
     parts = [part for part in ("", "train", "test") if ("windows", part) in arrays]
-    takes = [take for part in parts for take in _takes(entry, arrays, part, options)]
+    takes = [take for part in parts for take in _takes(file, arrays, part, options)]
     if not (takes[0].subject or takes[0].part or ("recording", "") in arrays):
         _log.warning(
-            "The windows name no subjects or recordings, so ones that overlap may be on both "
+            "The windows name no subjects or recordings, so windows that overlap may be on both "
             "sides of a split. Add an array `subjects` or `recordings`."
         )
     return takes
 
 
-def _takes(entry: Entry, arrays: Arrays, part: str, options: ReadOptions) -> list[Take]:
-    path = entry.path
+def _read_arrays(path: Path, options: ReadOptions) -> Arrays:
+    named = _load(path)
+    chosen = _names_by_role(named, options)
+    arrays = {role_and_part: named[name] for role_and_part, name in chosen.items()}
+    if not any(role == "windows" for role, _ in arrays):
+        raise UserError(
+            f"{path} holds {listing(named) or 'nothing'}, but no windows. Save them as "
+            "X, shaped [windows, time, channels], with the labels as y."
+        )
+    if unused := [name for name in named if name not in chosen.values()]:
+        _log.warning(
+            "These arrays are not used: %s. If one names the people or classes, set "
+            "data.subject_column or data.label_column.",
+            listing(unused),
+        )
+    return arrays
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(path) as packed:
+            size = sum(member.file_size for member in packed.infolist())
+        check_limit(path, size, MAX_FILE_BYTES, "bytes", "Split it into several files.")
+        with np.load(path, allow_pickle=False) as file:
+            return {name.lower(): np.asarray(file[name]) for name in file.files}
+    except UserError:
+        raise
+    except Exception as error:  # Damaged zips and NumPy headers raise many kinds of exception.
+        raise UserError(
+            f"{path}: cannot be read ({reason(error)}). Save it again with numpy.savez, with "
+            "arrays of numbers or str, not of objects."
+        ) from None
+
+
+def _names_by_role(names: Iterable[str], options: ReadOptions) -> dict[tuple[str, str], str]:
+    """Chooses the array for each role and part, such as `y_train` for the training labels."""
+    chosen: dict[tuple[str, str], str] = {}
+    for name in sorted(names, key=_preference):
+        part = match[0].strip("_") if (match := _PART.search(name)) else ""
+        if role := _role(_PART.sub("", name), options):
+            chosen.setdefault((role, part), name)
+    return chosen
+
+
+def _preference(name: str) -> tuple[bool, int]:
+    """Sorts `y` before `labels`, and `labels` before `class_names`."""
+    stem = _PART.sub("", name)
+    return stem != "y", usual_role(stem)[1]
+
+
+def _role(name: str, options: ReadOptions) -> str:
+    stated = {role: getattr(options, f"{role}_column").lower() for role in _PER_WINDOW}
+    usual = [role for role, names in _ARRAY_NAMES.items() if name in names] or [usual_role(name)[0]]
+    roles = [role for role in stated if stated[role] == name]
+    roles += [role for role in usual if role in _ARRAY_NAMES and not stated.get(role)]
+    return roles[0] if roles else ""
+
+
+def _takes(file: SourceFile, arrays: Arrays, part: str, options: ReadOptions) -> list[Take]:
+    path = file.path
     names = items(options.columns) or _texts(path, arrays, "channels")
-    windows = _windows(path, arrays["windows", part], names, options)
+    windows = _checked_windows(path, arrays["windows", part], names, options)
     names = names or [f"channel_{index + 1}" for index in range(windows.shape[2])]
     channels = unique_names(split_unit(name)[0] for name in names)
-    units = _each(path, arrays, "units", "", len(names))
+    units = _one_text_each(path, arrays, "units", "", len(names))
     units = [unit or split_unit(name)[1] for unit, name in zip(units, names, strict=True)]
     if not options.channels and (kept := _signals(windows, names)) != list(range(len(names))):
         windows, channels = windows[:, :, kept], tuple(channels[index] for index in kept)
         units = [units[index] for index in kept]
     labels, subjects, recordings = (
-        _each(path, arrays, role, part, len(windows)) for role in PER_WINDOW
+        _one_text_each(path, arrays, role, part, len(windows)) for role in _PER_WINDOW
     )
     rate = _rate(path, arrays.get(("rate", "")))
     return [
         Take(
-            ":".join(filter(None, (entry.name, part, recordings[index] or str(index)))),
+            ":".join(filter(None, (file.name, part, recordings[index] or str(index)))),
             (Sensor(window, channels, units=units, rate=rate),),
-            entry.fields.get("subject") or subjects[index] or None,
-            entry.fields.get("label") or labels[index],
-            part or entry.fields.get("part", "").lower() or None,
+            file.fields.get("subject") or subjects[index] or None,
+            file.fields.get("label") or labels[index],
+            part or file.fields.get("part", "").lower() or None,
             origin=f"{path}, window {index}",
         )
         for index, window in enumerate(windows)
@@ -61,7 +135,7 @@ def _takes(entry: Entry, arrays: Arrays, part: str, options: ReadOptions) -> lis
 
 
 def _signals(windows: np.ndarray, names: list[str]) -> list[int]:
-    """The channels that are not named as a time, an id or a label. `index` may be a finger."""
+    """Returns the channels that are not a time, an id or a label. `index` may be a finger."""
     roles = [usual_role(name)[0] for name in names]
     return [
         index
@@ -70,8 +144,10 @@ def _signals(windows: np.ndarray, names: list[str]) -> list[int]:
     ]
 
 
-def _windows(path: Path, array: np.ndarray, names: list[str], options: ReadOptions) -> np.ndarray:
-    """Checks `[windows, time, channels]`. Channel names prove and undo a transposition."""
+def _checked_windows(
+    path: Path, array: np.ndarray, names: list[str], options: ReadOptions
+) -> np.ndarray:
+    """Returns `[windows, time, channels]`, transposing if the number of names shows the need."""
     if array.ndim != 3 or array.dtype.kind not in "fiub" or not array.size:
         raise UserError(
             f"{path}: the windows are {array.dtype} of shape {array.shape}. Save numbers shaped "
@@ -80,14 +156,14 @@ def _windows(path: Path, array: np.ndarray, names: list[str], options: ReadOptio
     if len(names) == array.shape[1] != array.shape[2]:
         array = array.swapaxes(1, 2)
     _, steps, channels = array.shape
-    if len(names) != channels and (names or steps < min(channels, _FEWEST_STEPS)):
+    if len(names) != channels and (names or steps < min(channels, _MIN_STEPS)):
         raise UserError(
             f"{path}: the shape {array.shape} does not look like [windows, time, channels]. "
-            "Transpose it, or give one name a channel in an array `channels` or in data.columns."
+            "Transpose it, or name each channel in an array `channels` or in data.columns."
         )
     if not names and steps < channels:
         _log.warning(
-            "The windows are read as %d steps of %d channels. If wrongly, transpose them.",
+            "The windows are read as %d steps of %d channels. If that is wrong, transpose them.",
             steps,
             channels,
         )
@@ -114,8 +190,8 @@ def _texts(path: Path, arrays: Arrays, role: str, part: str = "") -> list[str]:
     return ["" if text == "nan" else text for text in map(tidy, decoded.ravel().tolist())]
 
 
-def _each(path: Path, arrays: Arrays, role: str, part: str, count: int) -> list[str]:
-    """One text for each of `count` windows or channels; empty ones if the array is absent."""
+def _one_text_each(path: Path, arrays: Arrays, role: str, part: str, count: int) -> list[str]:
+    """Returns a text for each of `count` windows or channels, or empty ones without the array."""
     array = arrays.get((role, part))
     if array is not None and array.size != count:
         raise UserError(f"{path}: the {role} array has shape {array.shape}. Make it ({count},).")

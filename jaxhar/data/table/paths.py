@@ -1,24 +1,30 @@
-"""Which files of a source are tables, and which of them belong to one take."""
+"""Which files of a source to read, what their paths say, and which files belong together."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from jaxhar.core.errors import UserError, listing
+from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.archive import visible_files
 from jaxhar.data.options import ReadOptions, items
-from jaxhar.data.table.limits import MAX_SOURCE_BYTES, check_limit
-from jaxhar.data.table.parse import OTHER_FORMATS, PARQUET_SUFFIXES
-from jaxhar.data.table.patterns import fits_any, path_fields, report_misfits
-from jaxhar.data.table.text import without_gz
+from jaxhar.data.table.cells import MAX_SOURCE_BYTES, check_limit
 
 _log = logging.getLogger(__name__)
 
+PATTERN_FIELDS = ("subject", "label", "recording", "sensor", "part")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".txt", ".dat", ".tab")
 TABLE_SUFFIXES = (*_TEXT, ".npz", *PARQUET_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT))
-_NO_DATA = re.compile(
+OTHER_FORMATS = (
+    ".xlsx", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".xml", ".mat", ".npy", ".h5", ".hdf5",
+    ".pkl", ".pickle", ".pt", ".feather", ".arrow", ".arff", ".db", ".sqlite", ".rds", ".sav",
+    ".bin", ".cwa", ".gt3x", ".edf", ".fit", ".c3d", ".bvh", ".trc", ".mvnx", ".skeleton",
+    ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst",
+)  # fmt: skip
+_NOT_DATA = re.compile(
     r"(?i)(^|/)(meta/[^/]*|(read_?me|licen[cs]e|citation|metadata)\b[^/]*)$|\.scores\.json$"
 )
 _SENSOR = re.compile(
@@ -29,23 +35,26 @@ _SENSOR = re.compile(
 
 
 @dataclass(frozen=True)
-class Entry:
+class SourceFile:
+    """One file of the user's data, and what its path says."""
+
     path: Path
-    name: str  # The path inside the source, without .gz.
-    fits: bool  # Whether it fits data.pattern.
-    fields: dict[str, str]  # From data.pattern.
+    name: str  # The path inside the source, without `.gz`.
+    fits: bool  # Whether it fits `data.pattern`.
+    fields: dict[str, str]  # What `data.pattern` finds in the path.
     sensor: str  # "" unless the source has files of several sensors.
-    take: str  # The name that the files of one take share.
+    take: str  # The name without the sensor. Files that were recorded together share it.
 
     @property
     def is_npz(self) -> bool:
         return self.path.suffix.lower() == ".npz"
 
 
-def find_entries(root: Path, options: ReadOptions) -> list[Entry]:
-    files = {_name(file, root): file for file in visible_files(root)}
+def find_files(root: Path, options: ReadOptions) -> list[SourceFile]:
+    """Lists the files to read in a folder, or `root` itself if it is a file."""
+    files = {_relative_name(file, root): file for file in visible_files(root)}
     if root.is_dir():
-        files = {name: files[name] for name in _chosen(root, list(files), options)}
+        files = {name: files[name] for name in _choose(root, list(files), options)}
     size = sum(file.stat().st_size for file in files.values())
     check_limit(root, size, MAX_SOURCE_BYTES, "bytes", "Choose fewer files with data.files.")
     found = path_fields(files, options.pattern)
@@ -53,50 +62,55 @@ def find_entries(root: Path, options: ReadOptions) -> list[Entry]:
     files = {without_gz(name): file for name, file in files.items()}
     fields = {name: fitting.get(name, {}) for name in files}
     sensors = {name: sensor_of(name, fields[name]) for name in files}
-    several = len({sensor.casefold() for sensor, _ in sensors.values() if sensor}) > 1
+    if len({sensor.casefold() for sensor, _ in sensors.values() if sensor}) < 2:
+        sensors = {name: ("", name) for name in files}
     return [
-        Entry(
-            file, name, name in fitting, fields[name], *(sensors[name] if several else ("", name))
-        )
+        SourceFile(file, name, name in fitting, fields[name], *sensors[name])
         for name, file in files.items()
     ]
 
 
-def matching(root: Path, entries: Sequence[Entry], pattern: str) -> list[Entry]:
-    """The entries that fit `data.pattern`."""
-    fitting = {entry.name: entry for entry in entries if entry.fits}
-    report_misfits(root, pattern, [entry.name for entry in entries], fitting)
+def fitting_files(root: Path, files: Sequence[SourceFile], pattern: str) -> list[SourceFile]:
+    """Returns the files that fit `data.pattern`, and warns about the others."""
+    fitting = {file.name: file for file in files if file.fits}
+    report_misfits(root, pattern, [file.name for file in files], fitting)
     return list(fitting.values())
 
 
-def _name(file: Path, root: Path) -> str:
+def _relative_name(file: Path, root: Path) -> str:
     return file.relative_to(root).as_posix() if root.is_dir() else file.name
 
 
-def _chosen(root: Path, names: Sequence[str], options: ReadOptions) -> list[str]:
+def _choose(root: Path, names: Sequence[str], options: ReadOptions) -> list[str]:
     if globs := items(options.files):
         chosen = [name for name in names if fits_any(globs, name)]
         problem = f"no file fits data.files {options.files!r}"
     else:
-        chosen = [n for n in names if n.lower().endswith(TABLE_SUFFIXES) and not _NO_DATA.search(n)]
+        tables = (name for name in names if name.lower().endswith(TABLE_SUFFIXES))
+        chosen = [name for name in tables if not _NOT_DATA.search(name)]
         problem = f"holds no table ({listing(TABLE_SUFFIXES, 8)}). Name other files in data.files"
     if not chosen:
         raise UserError(f"{root}: {problem}. It holds {listing(names, 5) or 'nothing'}.")
     if not globs:
         _report_unread(names, chosen)
-    present = set(chosen)  # A .gz beside a file of its name has been unpacked already.
+    present = set(chosen)  # A `.gz` beside a file of the same name has been unpacked already.
     return [name for name in chosen if name == without_gz(name) or without_gz(name) not in present]
 
 
 def _report_unread(names: Sequence[str], chosen: Sequence[str]) -> None:
-    """Names the files of data in other formats, unless a table of that name stands for them."""
+    """Warns about data in other formats, unless it was exported to a table of the same name."""
     stems = {_stem(name) for name in chosen}
     others = [n for n in names if without_gz(n).lower().endswith(OTHER_FORMATS)]
-    if unread := [n for n in others if _stem(n) not in stems and not _NO_DATA.search(n)]:
+    if unread := [n for n in others if _stem(n) not in stems and not _NOT_DATA.search(n)]:
         _log.warning(
-            "Left out, as their format is not read: %s. Save them as CSV or Parquet.",
+            "These files are left out, because their format is not read: %s. Save them as CSV or "
+            "Parquet.",
             listing(unread, 5),
         )
+
+
+def without_gz(name: str) -> str:
+    return name[:-3] if name.lower().endswith(".gz") else name
 
 
 def _stem(name: str) -> str:
@@ -104,7 +118,7 @@ def _stem(name: str) -> str:
 
 
 def sensor_of(name: str, fields: dict[str, str]) -> tuple[str, str]:
-    """The sensor that a path names, and the path without it."""
+    """Returns the sensor that a path names ("" if none), and the path without it."""
     stem = _stem(name)
     found = [fields["sensor"]] if "sensor" in fields else _SENSOR.findall(stem)
     if not found or found[-1] in fields.get("label", ""):
@@ -114,6 +128,80 @@ def sensor_of(name: str, fields: dict[str, str]) -> tuple[str, str]:
 
 
 def without_word(path: str, word: str) -> str:
-    """`path` without what the regular expression `word` matches, nor the marks around it."""
+    """Removes matches of the regular expression `word`, and the punctuation around them."""
     parts = re.sub(rf"(?i)[ _.-]*(?<![a-z])(?:{word})(?![a-z])", "", path).split("/")
     return "/".join(filter(None, (part.strip(" _.-") for part in parts)))
+
+
+def match_pattern(pattern: str, path: str | Path) -> dict[str, str] | None:
+    """Matches a pattern against the end of a path.
+
+    Args:
+        pattern: Text such as `{label}/{subject}_*.csv`, with the fields of `PATTERN_FIELDS` and
+            the wildcards `*`, `?` and `**`. Letter case does not matter.
+        path: The path of a file.
+
+    Returns:
+        The text of each field in the pattern, or None if the path does not fit.
+    """
+    full = Path(path).as_posix()
+    unzipped = without_gz(full)
+    texts = (full, unzipped, unzipped.removesuffix(Path(unzipped).suffix)) if pattern else ()
+    for text in reversed(texts) if pattern.endswith("}") else texts:
+        if match := _pattern_regex(pattern).search(text):
+            return match.groupdict()
+    return None
+
+
+def fits_any(globs: Sequence[str], path: str) -> bool:
+    return any(match_pattern(glob, path) is not None for glob in globs)
+
+
+def path_fields(files: dict[str, Path], pattern: str) -> dict[str, dict[str, str]]:
+    """Returns the fields of each file that fits, given the files by their name in the source.
+
+    The folders above the source are matched too, but only if no file fits without them.
+    """
+    if not pattern:
+        return {name: {} for name in files}
+    for paths in (list(files), [file.absolute() for file in files.values()]):
+        found = zip(files, (match_pattern(pattern, path) for path in paths), strict=True)
+        if fitting := {name: fields for name, fields in found if fields is not None}:
+            return fitting
+    return {}
+
+
+def report_misfits(
+    root: Path, pattern: str, names: Collection[str], fitting: Collection[str]
+) -> None:
+    """Warns about the paths that do not fit `pattern`, or raises if none fits."""
+    others = [name for name in names if name not in fitting]
+    if others and not fitting:
+        raise UserError(
+            f"{root}: no path fits data.pattern {pattern!r}. Write it for paths such as "
+            f"{listing(others, 3)}."
+        )
+    if others:
+        _log.warning(
+            "These files are left out, because they do not fit data.pattern: %s.",
+            listing(others, 5),
+        )
+
+
+@lru_cache
+def _pattern_regex(pattern: str) -> re.Pattern[str]:
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    pattern = pattern.replace("\\", "/").removeprefix("./")
+    pattern = re.sub(r"\*{3,}", "**", pattern)  # Each further star would multiply the search time.
+    parts, seen = [], set()
+    for token in re.findall(r"\{[^{}]*\}|\*\*/|\*\*|.", pattern):
+        name = token[1:-1]
+        if not (token.startswith("{") and len(token) > 1):
+            parts.append(wildcards.get(token) or re.escape(token))
+        elif name not in PATTERN_FIELDS:
+            hint = suggestion(name, PATTERN_FIELDS)
+            raise UserError(f"data.pattern has no field {token}. {hint}")
+        else:
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+?)")
+            seen.add(name)
+    return re.compile(f"(?:^|/){''.join(parts)}$", re.IGNORECASE)

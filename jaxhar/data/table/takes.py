@@ -1,41 +1,233 @@
-"""Samples as a file holds them, before any cleaning."""
+"""`Sensor` and `Take`, which hold samples before any cleaning, and how a table becomes them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
+
+from jaxhar.core.errors import UserError
+from jaxhar.data.table.cells import Table
+from jaxhar.data.table.columns import Roles, changes, column_kind, counts_rows, possible_subjects
+from jaxhar.data.table.formats import implied_units, stated_rate
+from jaxhar.data.table.names import key, prefixed, split_unit, unique_names, usual_role
+from jaxhar.data.table.time import (
+    DAY,
+    epoch_unit,
+    holds_dates,
+    read_seconds,
+    seconds_per_tick,
+    stated_unit,
+    ticks_to_seconds,
+)
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """Channels that share a clock."""
+    """Channels that share a clock.
 
-    values: np.ndarray  # [rows, channels]; NaN where missing.
+    Attributes:
+        values: `[rows, channels]`, with NaN where a value is missing.
+        channels: One name for each channel.
+        times: `[rows]` seconds from any origin. They may be uneven or out of order.
+        units: One unit for each channel ("" if unknown), or none at all.
+        rate: The rate in Hz if there are no `times`. The default is `options.rate`.
+        labels: `[rows]` of str, where "" means no label.
+        frames: `[rows]` sample numbers if there are no `times`. Their jumps show gaps.
+    """
+
+    values: np.ndarray
     channels: Sequence[str]
-    times: np.ndarray | None = None  # [rows] seconds from any origin.
+    times: np.ndarray | None = None
     units: Sequence[str] = ()
-    rate: float | None = None  # Hz, where the file states it. Only used without `times`.
-    labels: np.ndarray | None = None  # [rows] of str; "" is no label.
-    frames: np.ndarray | None = None  # [rows] sample numbers. Only used without `times`.
+    rate: float | None = None
+    labels: np.ndarray | None = None
+    frames: np.ndarray | None = None
 
     def with_columns(self, columns: list[int]) -> "Sensor":
-        channels, units = ([own[i] for i in columns if own] for own in (self.channels, self.units))
+        """Returns the sensor with only these channels, in this order."""
+        channels = [self.channels[column] for column in columns]
+        units = [self.units[column] for column in columns if self.units]
         return replace(self, values=self.values[:, columns], channels=channels, units=units)
+
+    def with_rows(self, rows: slice | np.ndarray) -> "Sensor":
+        """Returns the sensor with only these rows."""
+        times, labels, frames = (
+            None if column is None else column[rows]
+            for column in (self.times, self.labels, self.frames)
+        )
+        return replace(self, values=self.values[rows], times=times, labels=labels, frames=frames)
 
 
 @dataclass(frozen=True)
 class Take:
-    """What the sensors recorded of one person at one go."""
+    """What one or more sensors recorded of one person in one go.
+
+    Attributes:
+        name: The name of the recordings that are made from it. A split keeps them together.
+        sensors: The sensors. Their clocks may differ in rate and phase, but share an origin.
+        subject: The person, if known.
+        label: A label for the whole take, which replaces the sensors' labels.
+        part: `train` or `test`, if the data set has an official split.
+        dropped: How many rows were left out already, by reason.
+        origin: The file that messages should name. The default is `name`.
+        unused: The values of columns that have no role but may identify the person.
+    """
 
     name: str
     sensors: Sequence[Sensor]
     subject: str | None = None
-    label: str = ""  # For every row, in place of the sensors' labels.
+    label: str = ""
     part: str | None = None
-    dropped: Mapping[str, int] = field(default_factory=dict)  # Rows already left out, by reason.
-    origin: str = ""  # The file that messages name, if not `name`.
-    unused: Mapping[str, frozenset[str]] = field(default_factory=dict)  # Ids with no known role.
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    origin: str = ""
+    unused: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def place(self) -> str:
         return self.origin or self.name
+
+
+@dataclass(frozen=True)
+class Block:
+    """The rows of a table that belong to one subject and one recording."""
+
+    sensor: Sensor
+    subject: str  # "" if the table does not say, as for `recording`.
+    recording: str
+    tick: float  # Seconds for each unit of the time column.
+    dropped: Mapping[str, int]
+    warnings: Sequence[str]
+    unused: Mapping[str, frozenset[str]]
+
+
+def read_blocks(table: Table, roles: Roles, prefix: str = "") -> list[Block]:
+    """Splits a table wherever its subject or recording changes. `prefix` names the sensor."""
+    sensor, tick = _read_sensor(table, roles, prefix)
+    subjects = [_read_ids(table, name, "subject") for name in roles.subject]
+    recordings = [_read_ids(table, name, "recording") for name in roles.recording]
+    restarts = table.restarts if sensor.times is None else ()
+    return [
+        Block(
+            sensor.with_rows(rows),
+            "/".join(ids[rows][0] for ids in subjects),
+            "/".join(ids[rows][0] for ids in recordings),
+            tick,
+            {} if index else table.dropped,
+            roles.warnings,
+            {} if index else possible_subjects(table, roles),
+        )
+        for index, rows in enumerate(_row_groups([*subjects, *recordings], restarts, len(table)))
+    ]
+
+
+def in_axis_order(channels: list[str]) -> list[str]:
+    """Reverses `z, y, x`, the order that some apps write."""
+    axes = [key(split_unit(name)[0]) for name in channels]
+    return channels[::-1] if axes == ["z", "y", "x"] else channels
+
+
+def _read_ids(table: Table, name: str, role: str) -> np.ndarray:
+    ids = table.texts(name)
+    if (missing := ids == "").any():
+        raise UserError(
+            f"{table.place(int(missing.argmax()), name)}: the {role} is missing. Fill it in on "
+            f"every row, or set data.{role}_column=none."
+        )
+    if len(ids) >= 10 and len(set(ids[:1000])) == len(ids[:1000]):
+        raise UserError(
+            f"{table.path}: column {name!r} has a new value on every row, so it cannot be the "
+            f"{role}. Set data.{role}_column to another column or to none."
+        )
+    return ids
+
+
+def _row_groups(
+    ids: list[np.ndarray], restarts: tuple[int, ...], count: int
+) -> list[slice | np.ndarray]:
+    """Cuts wherever an id changes. If the rows of several ids alternate, groups them instead."""
+    changed = np.any([changes(column) for column in ids], axis=0) if ids else np.zeros(0)
+    if count >= 10 and changed.sum() > count / 2:
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for row, row_ids in enumerate(zip(*ids, strict=True)):
+            groups.setdefault(row_ids, []).append(row)
+        return [np.array(rows) for rows in groups.values()]
+    edges = sorted({0, *(np.flatnonzero(changed) + 1).tolist(), *restarts, count})
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def _read_sensor(table: Table, roles: Roles, prefix: str) -> tuple[Sensor, float]:
+    """Returns all rows as one sensor, and the seconds in a unit of the time column."""
+    channels = in_axis_order(roles.channels)
+    described = [split_unit(name) for name in channels]
+    implied = implied_units(table, channels)
+    names = unique_names(prefixed(prefix, name) for name, _ in described)
+    units = tuple(unit or other for (_, unit), other in zip(described, implied, strict=True))
+    values = table.matrix(channels)
+    counters = [name for name in roles.time if _only_counts_rows(table, name)]
+    times, tick = _read_times(table, [name for name in roles.time if name not in counters])
+    frames = _read_frames(table, [*counters, *roles.frame]) if times is None else None
+    labels = _read_labels(table, roles.label[0]) if roles.label else None
+    return Sensor(values, names, times, units, stated_rate(table.preamble), labels, frames), tick
+
+
+def _read_labels(table: Table, name: str) -> np.ndarray:
+    """Drops the last label if the file was cut off in the middle of it, so it adds no class."""
+    labels = table.texts(name)
+    last = labels[-1]
+    cut_short = len(labels) > 1 and labels[-2].startswith(last) and not last.isdigit()
+    if cut_short and name == table.names[-1] and last not in labels[:-1]:
+        labels[-1] = ""
+    return labels
+
+
+def _only_counts_rows(table: Table, name: str) -> bool:
+    """Whether a time column has no unit and just numbers the rows."""
+    if table.options.time_unit or stated_unit(name) or holds_dates(table, name):
+        return False
+    numbers = table.numbers(name)
+    return counts_rows(numbers) and not epoch_unit(numbers)
+
+
+def _read_times(table: Table, names: list[str]) -> tuple[np.ndarray | None, float]:
+    """Returns `[rows]` seconds from the finest of the time columns, and the size of its unit."""
+    if len(names) > 1:
+        names = sorted(names, key=lambda name: _time_preference(table, name))
+    if not names:
+        return None, 1.0
+    if dated := holds_dates(table, names[0]):
+        times, tick = _with_date(table, read_seconds(table, names[0]), names[1:]), 1.0
+    else:
+        numbers = table.numbers(names[0])
+        tick = seconds_per_tick(table, names[0], numbers, table.options)
+        times = ticks_to_seconds(numbers, tick)
+    table.check_filled(names[0], np.isnan(times))
+    if dated and not np.nan_to_num(times % DAY).any():
+        return None, 1.0  # Dates without a time of day say nothing about the rate.
+    return times, tick
+
+
+def _time_preference(table: Table, name: str) -> tuple[int, bool, int]:
+    """Sorts the columns with the most distinct values first, and then by their names."""
+    distinct = len(table.raw(name)[:200].unique())
+    role, rank = usual_role(name)
+    return -round(np.log2(distinct)), role != "time", rank
+
+
+def _with_date(table: Table, times: np.ndarray, others: list[str]) -> np.ndarray:
+    """Adds the dates in one of the `others` columns to times of day."""
+    if np.nanmin(times, initial=DAY) < DAY:
+        for days in (read_seconds(table, name) for name in others if holds_dates(table, name)):
+            if not np.nan_to_num(days % DAY).any():
+                return days + times % DAY
+    return times
+
+
+def _read_frames(table: Table, names: list[str]) -> np.ndarray | None:
+    """Returns `[rows]` sample numbers from the first of these columns that has them."""
+    for name in sorted(names, key=lambda name: usual_role(name)[1] if usual_role(name)[0] else 99):
+        if column_kind(table, name) == "number":
+            numbers = table.numbers(name)
+            if counts_rows(numbers) and np.isfinite(numbers).all():
+                return numbers
+    return None

@@ -13,8 +13,8 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.archive import visible_files
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, VIDEO, Recording, Run, Stream
-from jaxhar.data.table.patterns import fits_any, match_pattern, path_fields, report_misfits
-from jaxhar.data.table.spelling import tidy, usual_spellings
+from jaxhar.data.table.names import tidy, usual_spellings
+from jaxhar.data.table.paths import fits_any, match_pattern, path_fields, report_misfits
 from jaxhar.data.video.decode import Probe, probe, require_av
 from jaxhar.data.video.each import each_clip
 from jaxhar.data.video.joints import PENDING, pose_streams

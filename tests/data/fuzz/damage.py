@@ -18,7 +18,7 @@ def cut(content, rng):
 
 
 def _place(content, rng):
-    """Headers and directories lie at the two ends."""
+    """Prefers the two ends of the file, where headers and directories lie."""
     near = rng.randrange(min(len(content), 150) + 1)
     return rng.choice([near, len(content) - near, rng.randrange(len(content) + 1)])
 
@@ -62,7 +62,7 @@ def move_lines(content, rng):
 
 
 def change_cells(content, rng):
-    """One cell, or a part of a column, or all of it, becomes odd, or its neighbour's, or goes."""
+    """Corrupts, overwrites with its neighbour or deletes one cell, or part or all of a column."""
     lines = content.splitlines(keepends=True)
     first = rng.choice([0, 1, 1, rng.randrange(len(lines) + 1)])
     column, new = rng.choice([0, -1, *range(6)]), rng.choice([None, *ODD_CELLS])

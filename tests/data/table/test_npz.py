@@ -46,7 +46,7 @@ def test_names_undo_a_transposition_and_parts_are_kept(read_npz):
         ({"other": X}, "no windows"),
     ],
 )
-def test_doubtful_arrays_get_a_message(read_npz, arrays, message):
+def test_ambiguous_arrays_get_a_message(read_npz, arrays, message):
     with pytest.raises(UserError, match=message):
         read_npz(**arrays)
 
@@ -61,7 +61,7 @@ def test_arrays_go_by_the_names_of_columns_or_by_the_settings(read_npz, read, ca
     assert [r.subject for r in read(subject_column="Who")] == list("aabb")
 
 
-def test_a_time_in_the_windows_is_no_channel(read_npz):
+def test_a_time_in_the_windows_is_not_a_channel(read_npz):
     assert read_npz(X=X, channels=["time", "index", "z"])[0].first.channels == ("index", "z")
 
 

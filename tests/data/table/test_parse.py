@@ -8,7 +8,7 @@ from pyarrow import parquet
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Run
-from jaxhar.data.table import parse, parse_table, read_table, text
+from jaxhar.data.table import parse, parse_table, read_table
 
 
 def commas_as_decimals(separator):
@@ -85,8 +85,8 @@ def test_every_way_of_saving_gives_the_same_arrays(read, plain, values, change):
 )
 @pytest.mark.parametrize("block_length", [200, 2**20])
 def test_a_fault_is_placed_on_its_line(read, plain, monkeypatch, line, message, block_length):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", block_length)
-    monkeypatch.setattr(text, "_HEAD_ROWS", 5)
+    monkeypatch.setattr(parse, "_BLOCK_BYTES", block_length)
+    monkeypatch.setattr(parse, "_HEAD_ROWS", 5)
     lines = ["A title", "", *plain.splitlines()]
     lines[10:10] = ["", "# a comment"]
     lines[49] = line
@@ -178,7 +178,7 @@ def test_another_encoding_needs_the_setting(read, plain):
     ],
     ids=["empty", "header", "prose", "binary", "wide", "long"],
 )
-def test_what_is_no_table_is_refused(read, content, message):
+def test_a_file_that_is_not_a_table_is_refused(read, content, message):
     with pytest.raises(UserError, match=message):
         read(content)
 
@@ -203,7 +203,7 @@ def test_parquet_keeps_its_types(tmp_path, xyz, values):
     np.testing.assert_array_equal(recording.first.values, values.astype(np.float32))
     assert (recording.first.rate, recording.subject, recording.runs) == (50, "7", ((0, 50, "a"),))
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(UserError, match="no whole Parquet"):
+    with pytest.raises(UserError, match="not a complete Parquet"):
         read_table(path)
 
 
@@ -239,11 +239,11 @@ def test_a_very_long_title_or_name_is_read(read, plain, filler):
     ("name", "cells", "message"),
     [
         ("label", pa.array([b"\xff"] * 60), "column 'label' holds binary"),
-        ("label", pa.array([b"\xff"] * 60).view(pa.string()), "no whole Parquet"),
+        ("label", pa.array([b"\xff"] * 60).view(pa.string()), "not a complete Parquet"),
         ("time", pa.array([[1.0]] * 60), "column 'time' holds list"),
     ],
 )
-def test_parquet_cells_that_are_no_numbers_or_text_are_named(tmp_path, xyz, name, cells, message):
+def test_parquet_cells_that_are_not_numbers_or_text_are_named(tmp_path, xyz, name, cells, message):
     columns = {"timestamp": np.arange(60) / 50, **xyz, name: cells}
     parquet.write_table(pa.table(columns), tmp_path / "data.parquet")
     with pytest.raises(UserError, match=message):
@@ -260,5 +260,5 @@ def test_parquets_own_checksums_are_verified(tmp_path, xyz):
     path = tmp_path / "data.parquet"
     parquet.write_table(pa.table(xyz), path, compression="none", write_page_checksum=True)
     path.write_bytes(path.read_bytes().replace(xyz["x"][5].tobytes(), bytes(8), 1))
-    with pytest.raises(UserError, match="no whole Parquet"):
+    with pytest.raises(UserError, match="not a complete Parquet"):
         read_table(path)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from jaxhar.data.table.columns import Table
+from jaxhar.data.table.cells import Table
 from jaxhar.data.table.names import squashed
 
 _CORE_MOTION = {"attitude": "rad", "gravity": "g", "rotationrate": "rad/s", "useracceleration": "g"}

@@ -1,4 +1,4 @@
-"""Finds the separator, the header and the first row of data in the first lines of a file."""
+"""Detects the separator, the header and the first row of data from the first lines of a file."""
 
 import csv
 import re
@@ -12,7 +12,7 @@ from jaxhar.data.units import known_unit
 SPACES = " "  # Any run of white space.
 _SEPARATORS = ("\t", ";", "|", ",")  # A tie goes to the earlier.
 _DATE_OR_TIME = re.compile(r"\d+[-/.:]\d[\d\s/.:,+TZ-]*(?:[AP]M|UTC)?", re.IGNORECASE)
-_NO_COMMENT = re.compile(r"#(?:N/A|[A-Z/0]+[!?]|\d)")  # A spreadsheet's error, or `#1`.
+_NOT_A_COMMENT = re.compile(r"#(?:N/A|[A-Z/0]+[!?]|\d)")  # A spreadsheet's error, or `#1`.
 _SAMPLE_ROWS = 8
 
 Row = list[str]
@@ -20,8 +20,10 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Layout:
+    """How a text file is laid out."""
+
     separator: str
-    decimal: str  # "" if the first lines do not tell.
+    decimal: str  # "" if the first lines do not show it.
     preamble: tuple[str, ...]
     header: tuple[str, ...]  # Empty if there is none.
     units: tuple[str, ...]  # From a row of units under the header.
@@ -46,7 +48,7 @@ def without_empty_end(row: Sequence[str]) -> Row:
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "%", "//")) and not _NO_COMMENT.match(line)
+    return line.lstrip().startswith(("#", "%", "//")) and not _NOT_A_COMMENT.match(line)
 
 
 def has_content(line: str) -> bool:
@@ -54,7 +56,7 @@ def has_content(line: str) -> bool:
 
 
 def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
-    """The layout of a file that starts with `lines`, of which one at least has content."""
+    """Returns the layout of a file that starts with `lines`. At least one must have content."""
     filled = [line for line in lines if has_content(line)]
     body = [line for line in filled if not is_comment(line)] or filled
     sample = body[len(body) // 2 :][-_SAMPLE_ROWS:]
@@ -64,13 +66,13 @@ def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
     width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
     top, header, units, first_row = _find_header(lines, separator, numeric, width)
     cells = [cell for row in rows for cell in row]
-    decimal = decimal_mark(cells) if any("," in cell for cell in cells) else _point(cells)
+    decimal = decimal_mark(cells) if any("," in cell for cell in cells) else _decimal_point(cells)
     preamble = tuple(line.rstrip("\n") for line in lines[:top])
     width = max(width, len(without_empty_end(header)))
     return Layout(separator, decimal, preamble, (*header,), (*units,), first_row, width, numeric)
 
 
-def _point(cells: Row) -> str:
+def _decimal_point(cells: Row) -> str:
     return decimal_mark([cell for cell in cells if "." in cell][:20])
 
 
@@ -79,13 +81,13 @@ def _is_value(cell: str) -> bool:
 
 
 def _separator(sample: Sequence[str]) -> str:
-    """The separator that frees the most numbers."""
+    """Returns the separator that splits the lines into the most numbers."""
 
     def score(separator: str) -> tuple[int, int]:
         rows = [split(line, separator) for line in sample if separator in line]
         rows = [row for row in rows if len(without_empty_end(row)) > 1]
-        whole = sum(is_number(cell) for row in rows for cell in row[:50])
-        return whole, len(rows)
+        numbers = sum(is_number(cell) for row in rows for cell in row[:50])
+        return numbers, len(rows)
 
     present = [separator for separator in _SEPARATORS if any(separator in line for line in sample)]
     if len(present) == 1 and all(" " not in line and present[0] in line[:-2] for line in sample):
@@ -93,7 +95,7 @@ def _separator(sample: Sequence[str]) -> str:
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     if best == "," and all(map(_has_spaced_numbers, sample)):
-        return SPACES  # Its commas mark decimals.
+        return SPACES  # The commas are decimal marks.
     if scores[best][1] * 2 >= len(sample):
         return best
     return SPACES if any(map(_is_value, sample[-1].replace('"', " ").split())) else best
@@ -116,9 +118,10 @@ def _numeric_columns(rows: Sequence[Row]) -> frozenset[int]:
 def _find_header(
     lines: Sequence[str], separator: str, numeric: frozenset[int], width: int
 ) -> tuple[int, Row, Row, int]:
-    """The length of the preamble, the header, its units, and the index of the first data."""
+    """Returns the preamble's length, the header, its units, and the first data line's index."""
     above: list[tuple[int, Row]] = []
-    flawed: list[int] = []  # Faulty data, unless a header follows: `Start,2024-01-31,10:00`.
+    # Lines that look like data. If a header follows they were not, as in `Start,2024-01-31,10:00`.
+    data: list[int] = []
     for index, line in enumerate(lines):
         if not has_content(line):
             continue
@@ -126,16 +129,16 @@ def _find_header(
         values = sum(_is_value(row[column]) for column in numeric if column < len(row))
         if is_comment(line) or (2 * values <= len(numeric) and (numeric or not above)):
             above.append((index, row))
-            flawed = [] if _is_header(row, numeric, width) and not is_comment(line) else flawed
+            data = [] if _is_header(row, numeric, width) and not is_comment(line) else data
         elif _counts_columns(row, width) and not any(
             _is_header(r, numeric, width) for _, r in above
         ):
             return index, row, [], index + 1
         else:
-            flawed.append(index)
+            data.append(index)
             if _has_only_values(row, numeric):
                 break
-    end = min(flawed, default=len(lines))
+    end = min(data, default=len(lines))
     return _header_among([item for item in above if item[0] < end], lines, numeric, width, end)
 
 
@@ -146,17 +149,18 @@ def _header_among(
     width: int,
     end: int,
 ) -> tuple[int, Row, Row, int]:
+    """Chooses the header among the rows `above` the data, which starts at the line `end`."""
     headers = [
         (index, row)
         for index, row in above
         if _is_header(row, numeric, width) and (not is_comment(lines[index]) or len(row) == width)
     ]
     if not headers:
-        holed = [index for index, row in above if _is_holed_data(row, numeric, width)]
-        first = min([end, *(index for index in holed if not is_comment(lines[index]))])
+        sparse = [index for index, row in above if _is_sparse_data(row, numeric, width)]
+        first = min([end, *(index for index in sparse if not is_comment(lines[index]))])
         return first, [], [], first
     index, header = headers[-1]
-    after = [(at, row) for at, row in above if at > index][:1]
+    after = [(later, row) for later, row in above if later > index][:1]
     if len(headers) > 1 and headers[-2][0] == index - 1 and _is_units(header):
         return headers[-2][0], headers[-2][1], header, index + 1
     if after and _is_units(after[0][1]):
@@ -182,7 +186,8 @@ def _has_only_values(row: Row, numeric: frozenset[int]) -> bool:
     return all(c < len(row) and (_is_value(row[c]) or is_missing(row[c])) for c in numeric)
 
 
-def _is_holed_data(row: Row, numeric: frozenset[int], width: int) -> bool:
+def _is_sparse_data(row: Row, numeric: frozenset[int], width: int) -> bool:
+    """Whether the row is data in which most values are missing."""
     is_title = 0 not in numeric and not any(row[1:])
     return bool(numeric) and len(row) == width and _has_only_values(row, numeric) and not is_title
 

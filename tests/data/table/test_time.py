@@ -6,7 +6,7 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.table import parse_table, read_seconds
-from jaxhar.data.table.exports import stated_rate
+from jaxhar.data.table.formats import stated_rate
 
 ROWS = np.arange(60)
 MOMENTS = [
@@ -77,11 +77,11 @@ def test_day_or_month_first_is_asked_where_it_matters(write):
         (ROWS * 1000, r"moves by 1000.*data\.time_unit"),
         ([3.5] * 60, "never moves"),
         (np.repeat(["10:30", "10:31"], 30), "hours or minutes"),
-        ([*spelled(DATES[0])[:59], "2024-02-30 10:00:00"], "line 61.*no date"),
+        ([*spelled(DATES[0])[:59], "2024-02-30 10:00:00"], "line 61.*not a date"),
         (np.random.default_rng(0).permutation(60) / 50, "goes back"),
     ],
 )
-def test_doubtful_times_get_a_message(read, xyz, times, message):
+def test_ambiguous_times_get_a_message(read, xyz, times, message):
     with pytest.raises(UserError, match=message):
         read({"time": times, **xyz})
 

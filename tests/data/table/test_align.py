@@ -196,7 +196,7 @@ def test_rows_stamped_in_a_burst_are_dropped_and_the_rest_keep_their_time(stall,
         np.testing.assert_allclose(recording.first.values[:, 0], times_of(recording), atol=1e-4)
 
 
-def test_a_sensor_that_speeds_up_for_long_is_no_burst():
+def test_a_sensor_that_speeds_up_for_long_is_not_a_burst():
     times = np.r_[np.arange(3000) / 10, 300 + np.arange(6000) / 100]
     assert not clean(times, wave(times))[0].dropped
 

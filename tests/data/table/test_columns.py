@@ -7,7 +7,7 @@ ROWS = np.arange(60)
 LABELS = np.repeat(["walk", "sit", "walk"], 20)
 CODES = np.repeat([4, 2, 4], 20)
 
-NO_CHANNELS = {
+NOT_CHANNELS = {
     "": ROWS,
     "Unnamed: 0": np.random.default_rng(0).permutation(60),
     "frame_order": ROWS + 7,
@@ -33,9 +33,9 @@ NO_CHANNELS = {
 }
 
 
-@pytest.mark.parametrize("name", NO_CHANNELS)
-def test_indices_times_ids_and_copies_of_the_label_are_no_channels(read, xyz, name):
-    (recording,) = read({name: NO_CHANNELS[name], **xyz, "label": LABELS})
+@pytest.mark.parametrize("name", NOT_CHANNELS)
+def test_indices_times_ids_and_copies_of_the_label_are_not_channels(read, xyz, name):
+    (recording,) = read({name: NOT_CHANNELS[name], **xyz, "label": LABELS})
     assert recording.first.channels == ("x", "y", "z")
     assert [run.label for run in recording.runs] == ["walk", "sit", "walk"]
 
@@ -53,7 +53,7 @@ def test_signals_with_suspect_names_stay_channels(read, values, name):
     assert recording.first.channels == (name, "emg")
 
 
-def test_a_smooth_angle_is_no_clock(read, xyz):
+def test_a_smooth_angle_is_not_a_clock(read, xyz):
     (recording,) = read({"knee": 90 * np.sin(ROWS / 45), **xyz})
     assert recording.first.channels[0] == "knee"
 
@@ -129,7 +129,7 @@ def test_names_for_a_file_without_a_header(read, xyz):
         ({"emg": ["error", 0.5, "error"] * 20}, "line 2, column 'emg': 'error' is not a number"),
     ],
 )
-def test_doubtful_columns_get_a_message(read, xyz, extra, message):
+def test_ambiguous_columns_get_a_message(read, xyz, extra, message):
     with pytest.raises(UserError, match=message):
         read({**xyz, "label": LABELS, **extra})
 
@@ -144,7 +144,7 @@ def test_a_change_of_subject_or_recording_cuts(read, xyz):
     ]
 
 
-def test_people_whose_rows_take_turns_are_told_apart(read, xyz, values):
+def test_people_whose_rows_alternate_are_told_apart(read, xyz, values):
     first, second = read({"time": ROWS // 2 / 50, "person": ["a", "b"] * 30, **xyz})
     assert (first.subject, second.subject, second.first.rate) == ("a", "b", 50)
     np.testing.assert_array_equal(second.first.values, values[1::2].astype(np.float32))
