@@ -13,8 +13,8 @@ from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec
 from jaxhar.layers.depthwise import depthwise
 from jaxhar.layers.mobilenet import LAYERS, MobileNetV2
-from jaxhar.models.catalog import build_recipe
 from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 from tests.models.timm_layout import IMAGE, seeded, summary
