@@ -34,8 +34,8 @@ from jaxhar.features.frames import frames_of
 from jaxhar.inference.model import Model
 from jaxhar.layers.echo_cell import stable_gain
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
-from jaxhar.models.catalog import build_recipe
 from jaxhar.models.preprocessing import preprocessing
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Gradient, Map, Recipe, State, Training, Transform
 
 Rows = Mapping[str, np.ndarray]  # Indices of windows, by "train", "validation" or "test".
