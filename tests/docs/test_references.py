@@ -13,7 +13,7 @@ from jaxhar.__main__ import COMMANDS
 from jaxhar.core.plugins import plugin_names
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.searches.space import Search
-from jaxhar.models.catalog import MODELS, default_settings
+from jaxhar.models.registry import MODELS, default_settings
 from tests.docs.pages import (
     CONFIGS,
     MANUAL,
