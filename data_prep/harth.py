@@ -1,7 +1,8 @@
-"""HARTH: 22 people in daily life with accelerometers on back and thigh, 12 activities.
+"""HARTH: people in daily life with accelerometers on the back and thigh, 12 activities.
 
-One CSV a person. Some have an index column, so columns are taken by name, and each file's rate is
-measured and brought to 50 Hz.
+UCI's download is version 1.2, with 22 people. The authors' repository holds version 2.0, with 31.
+There is one CSV file per person. Some have an index column, so columns are taken by name. Each
+file's rate is measured, and resampled to 50 Hz.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ CITATION = (
 SETTINGS = ("resample", "gap", "max_missing")
 
 RATE = 50.0
+PEOPLE_IN_V1, PEOPLE_IN_V2 = 22, 31
 CHANNELS = tuple(f"{place}_{axis}" for place in ("back", "thigh") for axis in "xyz")
 CLASSES = {
     1: "walking",
@@ -66,4 +68,11 @@ def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    return partial_copy(people=(len({recording.subject for recording in recordings}), 22))
+    people = len({recording.subject for recording in recordings})
+    if people <= PEOPLE_IN_V1:
+        return partial_copy(people=(people, PEOPLE_IN_V1))
+    version = (
+        f"this is HARTH 2.0 or later, so scores are not comparable with those published for the "
+        f"{PEOPLE_IN_V1} people of version 1"
+    )
+    return [version, *partial_copy(people=(people, PEOPLE_IN_V2))]

@@ -1,7 +1,8 @@
 """HuGaDB: 18 people with six inertial units and two EMG sensors on the legs, 12 activities.
 
 Values stay in the sensors' raw counts. The files carry no times; the rate is the release's
-2,111,962 samples over its 35,903 seconds.
+2,111,962 samples over its 35,903 seconds. Columns are read by position: the release fixes their
+order, but copies name them differently, as in `RF_acc_x` and `acc_rf_x`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ CLASSES = (
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
-    files = matching_files(path, r"HuGaDB_v(?P<version>\d)_.+_(?P<subject>\d+)_\d+\.txt")
+    files = matching_files(path, r"(?:HuGaDB|HGD)_v(?P<version>\d)_.+_(?P<subject>\d+)_\d+\.txt")
     if not files:
         example = "HuGaDB_v1_walking_01_00.txt"
         raise UserError(f"{path} holds no file such as {example}. Give the download from {SOURCE}.")
@@ -44,8 +45,14 @@ def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
         raise UserError(f"{path} holds two versions of HuGaDB. Give a path with only one.")
     for file, match in files.items():
         table = parse_table(file, options)
-        labels = class_names(table, "act", dict(enumerate(CLASSES, start=1)))
-        sensor = Sensor(table.matrix(CHANNELS), CHANNELS, labels=labels, rate=RATE)
+        if len(table.names) != len(CHANNELS) + 1:
+            raise UserError(
+                f"{file} has {len(table.names)} columns, but HuGaDB has {len(CHANNELS)} channels "
+                "and the activity. If it is cut short or edited, fetch it again."
+            )
+        values = table.matrix(list(range(len(CHANNELS))))
+        labels = class_names(table, len(CHANNELS), dict(enumerate(CLASSES, start=1)))
+        sensor = Sensor(values, CHANNELS, labels=labels, rate=RATE)
         take = Take(
             file.stem,
             (sensor,),
@@ -53,10 +60,11 @@ def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
             dropped=table.dropped,
             origin=str(file),
         )
-        yield from map(by_kind, to_recordings([take], options))
+        yield from map(separate_emg, to_recordings([take], options))
 
 
-def by_kind(recording: Recording) -> Recording:
+def separate_emg(recording: Recording) -> Recording:
+    """Splits the channels into the streams `inertial` and `emg`."""
     both, n = recording.first, len(INERTIAL)
     inertial = Stream(both.values[:, :n], CHANNELS[:n], both.rate, ("counts",) * n)
     emg = Stream(both.values[:, n:], CHANNELS[n:], both.rate, ("counts",) * 2)

@@ -1,7 +1,7 @@
 """KU-HAR: 90 people with a phone at the waist, 18 activities, at 100 Hz.
 
-The release has three variants. Of those under the path, the first is read: raw trials, trimmed
-trials, or the table of 3-second windows, which names no people.
+The release has three variants. The first of these that is found is read: the raw trials, the
+trimmed trials, or the table of 3-second windows, which names no people.
 """
 
 import re
@@ -64,7 +64,7 @@ def notes(recordings: Sequence[Recording]) -> list[str]:
     classes = (len({run.label for r in recordings for run in r.runs}), len(CLASSES))
     count = len({recording.name for recording in recordings})
     if recordings[0].subject is None:
-        leak = "this table names no people or trials, so both sides of any split share them"
+        leak = "this table names no people or trials, so they are on both sides of any split"
         return [leak, *partial_copy(slack=0.05, windows=(count, 20_750), classes=classes)]
     return partial_copy(slack=0.02, trials=(count, 1945), classes=classes)
 
@@ -87,7 +87,7 @@ def trial_takes(files: list[Path], left_out: Counter[str]) -> Iterator[Take]:
 
 
 def sensor(table: Table, index: int) -> Sensor:
-    """One sensor's time and axes, without the zeros or blanks that pad it to the other's length."""
+    """Reads one sensor, without the zeros or blanks that pad it to the other sensor's length."""
     times = table.numbers(4 * index)
     values = table.matrix([4 * index + axis for axis in (1, 2, 3)])
     end = len(np.trim_zeros(np.nan_to_num(values).any(axis=1), "b"))
@@ -102,5 +102,5 @@ def window_takes(file: Path) -> Iterator[Take]:
     windows = complete_matrix(table, range(width)).reshape(-1, len(CHANNELS), WINDOW)
     labels = class_names(table, width, dict(enumerate(CLASSES)))
     for row, (window, label) in enumerate(zip(windows, labels, strict=True)):
-        both = Sensor(window.T, CHANNELS, units=UNITS, rate=RATE)
-        yield Take(f"window {row + 1}", (both,), label=str(label))
+        sensors = Sensor(window.T, CHANNELS, units=UNITS, rate=RATE)
+        yield Take(f"window {row + 1}", (sensors,), label=str(label))

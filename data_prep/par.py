@@ -1,6 +1,6 @@
-"""PAR: 20 people doing 12 exercises before a Kinect v2, as x and y of 25 joints.
+"""PAR: 20 people doing 12 exercises in front of a Kinect v2, as x and y of 25 joints.
 
-By the paper's account the files are CSV with a row a frame and the class number last. Without a
+By the paper's account the files are CSV with a row per frame and the class number last. Without a
 header, the columns are taken as x and y of each joint in turn. A table with a header is read as
 the source `table` reads it, and may have columns for subject and recording.
 """
@@ -38,26 +38,26 @@ CLASSES = (
 
 
 def read(path: Path, options: ReadOptions) -> list[Recording]:
-    bare = not options.columns and has_bare_layout(path, options)
-    if bare:
+    headerless = not options.columns and is_headerless_par(path, options)
+    if headerless:
         options = replace(options, columns=",".join([*CHANNELS, "label"]))
     recordings = read_table(path, options, stream="skeleton")
-    # The numbers in another table may stand for anything.
-    return with_class_names(recordings) if bare or has_pars_shape(recordings) else recordings
+    # Class numbers in any other table need not mean PAR's classes.
+    return with_class_names(recordings) if headerless or has_par_shape(recordings) else recordings
 
 
 def recognises(recordings: Sequence[Recording]) -> bool:
-    return has_pars_shape(recordings) or set() < labels(recordings) <= set(CLASSES)
+    return has_par_shape(recordings) or set() < labels(recordings) <= set(CLASSES)
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    if has_pars_shape(recordings):
+    if has_par_shape(recordings):
         return []
     channels, classes = len(recordings[0].first.channels), len(labels(recordings))
-    return [f"not PAR as published: {channels} channels and {classes} classes, for its 50 and 12"]
+    return [f"not PAR as published: {channels} channels and {classes} classes, not 50 and 12"]
 
 
-def has_bare_layout(path: Path, options: ReadOptions) -> bool:
+def is_headerless_par(path: Path, options: ReadOptions) -> bool:
     """Whether the smallest table has PAR's 51 columns and no names for them."""
     files = [file for file in visible_files(path) if file == path or ".csv" in file.name.lower()]
     sizes = {file: size for file in files if (size := file.stat().st_size)}
@@ -65,7 +65,7 @@ def has_bare_layout(path: Path, options: ReadOptions) -> bool:
         return False
     try:
         table = parse_table(min(sizes, key=sizes.__getitem__), options)
-    except UserError:  # The reader will say so, unless a setting leaves this file out.
+    except UserError:  # `read_table` reports it, unless a setting leaves this file out.
         return False
     return len(table.names) == len(CHANNELS) + 1 and len(table.unnamed) >= len(CHANNELS)
 
@@ -74,7 +74,7 @@ def labels(recordings: Sequence[Recording]) -> set[str]:
     return {run.label for recording in recordings for run in recording.runs}
 
 
-def has_pars_shape(recordings: Sequence[Recording]) -> bool:
+def has_par_shape(recordings: Sequence[Recording]) -> bool:
     shape = len(recordings[0].first.channels), len(labels(recordings))
     return shape == (len(CHANNELS), len(CLASSES))
 

@@ -55,5 +55,5 @@ def video_labels(table: Table) -> dict[str, str]:
 
 
 def channel_name(column: str) -> str:
-    """`left_pinky_x` from `x_left_pinky_1`."""
+    """Turns a column name such as `x_left_pinky_1` into `left_pinky_x`."""
     return re.sub(r"^([xyz])_(.+?)(_\d)?$", r"\2_\1", column)

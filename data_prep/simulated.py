@@ -26,7 +26,7 @@ PEOPLE, TAKES, FRAMES, RATE = 20, 1, 200, 20.0
 # Angles in degrees. `raise` and `lift` swing an arm or a leg forwards, `spread` and `splay`
 # sideways. Both sides move together, unless the exercise is in ALTERNATING.
 ANGLES = ("raise", "spread", "elbow", "lift", "splay", "knee", "lean", "twist")
-# name: (seconds a repetition, {angle: (at rest, at the turning point)})
+# name: (seconds per repetition, {angle: (at rest, at the turning point)})
 EXERCISES: dict[str, tuple[float, dict[str, tuple[float, float]]]] = {
     "overhead_arm_raise": (3.0, {"raise": (20, 150), "elbow": (40, 15)}),
     "front_arm_raise": (2.8, {"raise": (5, 100)}),
@@ -50,38 +50,38 @@ def read(path: Path | None = None) -> Iterator[Recording]:
     for person in range(1, PEOPLE + 1):
         rng = np.random.default_rng(person)
         build = rng.normal(1, 0.07) * rng.normal(1, 0.05, 4)  # Torso, shoulders, arms, legs.
-        tempo, habit = rng.lognormal(0, 0.18), rng.normal(0, 5, (2, len(ANGLES)))
+        tempo, posture = rng.lognormal(0, 0.18), rng.normal(0, 5, (2, len(ANGLES)))
         for exercise in EXERCISES:
             for take in range(1, TAKES + 1):
-                joints = _pose(_perform(exercise, tempo, rng) + habit[:, :, None], build)
+                joints = _pose(_perform(exercise, tempo, rng) + posture[:, :, None], build)
                 channels = tuple(f"{joint}_{axis}" for joint in joints for axis in "xy")
-                stream = Stream(_film(joints, rng), channels, RATE, ("m",) * len(channels))
+                stream = Stream(_observe(joints, rng), channels, RATE, ("m",) * len(channels))
                 name, runs = f"p{person:02}_{exercise}_{take}", (Run(0, FRAMES, exercise),)
                 yield Recording(name, {"skeleton": stream}, runs, f"p{person:02}")
 
 
 def _perform(exercise: str, tempo: float, rng: np.random.Generator) -> np.ndarray:
-    """Angles `[sides, angles, frames]`, in one person's manner."""
+    """Returns the joint angles `[sides, angles, frames]` of one performance."""
     seconds, ranges = EXERCISES[exercise]
-    speed = tempo * rng.lognormal(0, 0.1) * (1 + 0.15 * _wander(rng))
+    speed = tempo * rng.lognormal(0, 0.1) * (1 + 0.15 * _slow_noise(rng))
     phase = 2 * np.pi * (rng.random() + np.cumsum(speed) / (seconds * RATE))
     lag = np.array([0, np.pi if exercise in ALTERNATING else rng.normal(0, 0.15)])
     effort = (0.5 - 0.5 * np.cos(phase + lag[:, None])) ** rng.lognormal(0, 0.25)
     rest, peak = np.array([ranges.get(angle, (0, 0)) for angle in ANGLES]).T
     rest = rest + rng.normal(0, 6, len(ANGLES))
     reach = (peak - rest) * rng.normal(0.95, 0.15, len(ANGLES)) + rng.normal(0, 5, len(ANGLES))
-    return rest[:, None] + reach[:, None] * effort[:, None] + 3 * _wander(rng, 2, len(ANGLES))
+    return rest[:, None] + reach[:, None] * effort[:, None] + 3 * _slow_noise(rng, 2, len(ANGLES))
 
 
 def _pose(angles: np.ndarray, build: np.ndarray) -> dict[str, np.ndarray]:
-    """Each joint's position `[frames, 3]` in metres from the spine's base; z points ahead."""
+    """Returns each joint's position `[frames, 3]`, in metres from the spine's base; z is ahead."""
     torso, shoulders, arms, legs = build
     lean, twist = angles[0, ANGLES.index("lean")], angles[0, ANGLES.index("twist")]
-    trunk = _turn(X, lean / 2) @ _turn(Y, twist) @ _turn(X, lean / 2)
+    trunk = _rotation(X, lean / 2) @ _rotation(Y, twist) @ _rotation(X, lean / 2)
     heights = {"spine_base": 0, "spine_mid": 0.28, "spine_shoulder": 0.5, "neck": 0.57, "head": 0.7}
     joints = {name: trunk[:, :, Y] * height * torso for name, height in heights.items()}
-    for (side, sign), own in zip(SIDES.items(), angles, strict=True):
-        angle = dict(zip(ANGLES, own, strict=True))
+    for (side, sign), side_angles in zip(SIDES.items(), angles, strict=True):
+        angle = dict(zip(ANGLES, side_angles, strict=True))
         shoulder = joints["spine_shoulder"] + trunk[:, :, X] * sign * 0.18 * shoulders
         limbs = _arm(shoulder, trunk, angle, sign, arms) | _leg(angle, sign, legs)
         joints |= {f"{name}_{side}": position for name, position in limbs.items()}
@@ -89,8 +89,8 @@ def _pose(angles: np.ndarray, build: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _arm(shoulder: np.ndarray, trunk: np.ndarray, angle: dict, sign: int, size: float) -> dict:
-    upper = trunk @ _turn(X, -angle["raise"]) @ _turn(Z, sign * angle["spread"])
-    fore = upper @ _turn(X, -angle["elbow"])
+    upper = trunk @ _rotation(X, -angle["raise"]) @ _rotation(Z, sign * angle["spread"])
+    fore = upper @ _rotation(X, -angle["elbow"])
     elbow = shoulder - upper[:, :, Y] * 0.29 * size
     lengths = {"wrist": 0.25, "hand": 0.32, "hand_tip": 0.4}
     hand = {name: elbow - fore[:, :, Y] * length * size for name, length in lengths.items()}
@@ -99,26 +99,26 @@ def _arm(shoulder: np.ndarray, trunk: np.ndarray, angle: dict, sign: int, size: 
 
 
 def _leg(angle: dict, sign: int, size: float) -> dict:
-    thigh = _turn(X, -angle["lift"]) @ _turn(Z, sign * (angle["splay"] + 4))
-    shin = thigh @ _turn(X, angle["knee"])
+    thigh = _rotation(X, -angle["lift"]) @ _rotation(Z, sign * (angle["splay"] + 4))
+    shin = thigh @ _rotation(X, angle["knee"])
     hip = np.tile([sign * 0.08, -0.03, 0], (FRAMES, 1))
     knee = hip - thigh[:, :, Y] * 0.42 * size
     ankle = knee - shin[:, :, Y] * 0.4 * size
     return {"hip": hip, "knee": knee, "ankle": ankle, "foot": ankle + shin @ [0, -0.05, 0.13]}
 
 
-def _film(joints: dict[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """What a noisy camera sees, `[frames, 2 * joints]`, with the lower foot on the floor."""
+def _observe(joints: dict[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Returns a noisy camera view `[frames, 2 * joints]`, with the lower foot on the floor."""
     points = np.stack(list(joints.values()), axis=1)
     points[..., Y] -= np.minimum(joints["foot_left"], joints["foot_right"])[:, None, Y]
-    facing = _turn(Y, rng.normal(0, 18) + 4 * _wander(rng))
+    facing = _rotation(Y, rng.normal(0, 18) + 4 * _slow_noise(rng))
     seen = np.einsum("fij,fpj->fpi", facing, points)[..., :2] + rng.normal([0, -1], [0.4, 0.1])
-    drift = 0.012 * _wander(rng, len(joints), 2).transpose(2, 0, 1)
+    drift = 0.012 * _slow_noise(rng, len(joints), 2).transpose(2, 0, 1)
     return (seen + drift + rng.normal(0, 0.008, seen.shape)).reshape(FRAMES, -1).astype(np.float32)
 
 
-def _turn(axis: int, degrees: np.ndarray) -> np.ndarray:
-    """Rotations `[frames, 3, 3]` about an axis."""
+def _rotation(axis: int, degrees: np.ndarray) -> np.ndarray:
+    """Returns rotation matrices `[frames, 3, 3]` about an axis."""
     a, b = (axis + 1) % 3, (axis + 2) % 3
     turn = np.tile(np.eye(3), (FRAMES, 1, 1))
     turn[:, a, a] = turn[:, b, b] = np.cos(np.radians(degrees))
@@ -127,7 +127,7 @@ def _turn(axis: int, degrees: np.ndarray) -> np.ndarray:
     return turn
 
 
-def _wander(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    """Slow noise `[*shape, frames]` of about unit size."""
+def _slow_noise(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    """Returns slowly varying noise `[*shape, frames]` of about unit size."""
     cycles, phases = rng.uniform(0.5, 5, (*shape, 3, 1)), rng.random((*shape, 3, 1))
     return 0.8 * np.sin(2 * np.pi * (cycles * np.linspace(0, 1, FRAMES) + phases)).sum(axis=-2)

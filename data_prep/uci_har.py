@@ -38,7 +38,7 @@ SENSORS = {"body_acc": "g", "body_gyro": "rad/s", "total_acc": "g"}
 CHANNELS = tuple(f"{sensor}_{axis}" for sensor in SENSORS for axis in "xyz")
 UNITS = tuple(unit for unit in SENSORS.values() for _ in "xyz")
 
-Windows = dict[str, list[Stream]]  # By kind of stream, one for each window.
+Windows = dict[str, list[Stream]]  # For each kind of stream, one `Stream` per window.
 
 
 def read(path: Path) -> Iterator[Recording]:
@@ -60,7 +60,7 @@ def notes(recordings: Sequence[Recording]) -> list[str]:
 
 
 def read_uci_part(path: Path, part: str) -> tuple[Windows, np.ndarray, np.ndarray]:
-    """The part's windows, subjects and labels."""
+    """Returns the windows, subjects and labels of the train or test part."""
     numbers = parse_fixed(only_file(path, f"y_{part}.txt"), 1)
 
     def matrix(stem: str, columns: int) -> np.ndarray:
@@ -75,7 +75,7 @@ def read_uci_part(path: Path, part: str) -> tuple[Windows, np.ndarray, np.ndarra
     if has_features:
         names = feature_names(only_file(path, "features.txt"))
         windows["features"] = feature_streams(matrix("X", FEATURES), names)
-    labels = filled(class_names(numbers, 0, dict(enumerate(CLASSES, start=1))), numbers)
+    labels = require_labels(class_names(numbers, 0, dict(enumerate(CLASSES, start=1))), numbers)
     return windows, matrix("subject", 1)[:, 0], labels
 
 
@@ -87,17 +87,17 @@ def read_kaggle_part(path: Path, part: str) -> tuple[Windows, np.ndarray, np.nda
     values = complete_matrix(table, range(FEATURES + 1))
     labels = np.array([text.lower().replace("_", " ") for text in table.texts(FEATURES + 1)])
     features = feature_streams(values[:, :FEATURES], table.names[:FEATURES])
-    return {"features": features}, values[:, FEATURES], filled(labels, table)
+    return {"features": features}, values[:, FEATURES], require_labels(labels, table)
 
 
-def filled(labels: np.ndarray, table: Table) -> np.ndarray:
+def require_labels(labels: np.ndarray, table: Table) -> np.ndarray:
     if len(empty := np.flatnonzero(labels == "")):
         raise UserError(f"{table.place(int(empty[0]), -1)}: the class is missing. Fetch it again.")
     return labels
 
 
 def feature_names(file: Path) -> list[str]:
-    """A name can hold commas, which a table's separator must not be taken for."""
+    """Does not use the table parser, which would take the commas in a name for separators."""
     names = file.read_text(encoding="latin-1").split()[1::2]
     if len(names) != FEATURES:
         raise UserError(f"{file} names {len(names):,} features, not {FEATURES}. Fetch it again.")
@@ -105,7 +105,7 @@ def feature_names(file: Path) -> list[str]:
 
 
 def feature_streams(values: np.ndarray, names: Sequence[str]) -> list[Stream]:
-    """The release repeats 42 names. Their later uses are numbered."""
+    """The release repeats 42 names. The repeats get a number, to keep the names unique."""
     seen: Counter[str] = Counter()
     channels = []
     for name in names:

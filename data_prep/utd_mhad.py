@@ -56,7 +56,7 @@ def read(path: Path) -> Iterator[Recording]:
         if lacking := [endings[kind] for kind, files in found.items() if clip not in files]:
             raise UserError(
                 f"{path} lacks {name}_{lacking[0]}, though other clips have such a file. "
-                "Add it, or take away this clip's other files or all files of that kind."
+                "Add it, or remove this clip's other files or all files of that kind."
             )
         streams = {kind: readers[kind](files[clip]) for kind, files in found.items()}
         yield Recording(
@@ -80,8 +80,8 @@ def clip_files(path: Path, ending: str) -> dict[Clip, Path]:
 
 
 def mat_array(file: Path, variable: str, *shape: int) -> np.ndarray:
-    """A variable of a MATLAB file. The length that is -1 in `shape` is free."""
-    from scipy.io import loadmat  # A start from the store does without it.
+    """Reads a variable of a MATLAB file, and checks its `shape`, in which -1 is any length."""
+    from scipy.io import loadmat  # Slow to import, and not needed when the data is cached.
 
     try:
         array = np.asarray(loadmat(file)[variable], np.float32)
@@ -102,7 +102,7 @@ def inertial(file: Path) -> Stream:
 def skeleton(file: Path) -> Stream:
     frames = mat_array(file, "d_skel", len(KINECT_JOINTS), 3, -1).transpose(2, 0, 1)
     found = (frames != 0).any(axis=2)
-    return Stream(bridged(frames, found, KINECT_JOINTS, file), SKELETON, 30.0, ("m",) * 60)
+    return Stream(fill_joints(frames, found, KINECT_JOINTS, file), SKELETON, 30.0, ("m",) * 60)
 
 
 def pose(file: Path) -> Stream:
@@ -110,11 +110,13 @@ def pose(file: Path) -> Stream:
     values = parse_fixed(file, 1 + len(POSE)).matrix()[:, 1:]
     frames = values.reshape(-1, 2, len(COCO_18)).transpose(0, 2, 1)
     found = (frames != 0).all(axis=2)
-    return Stream(bridged(frames, found, COCO_18, file), POSE, None, ("px",) * len(POSE))
+    return Stream(fill_joints(frames, found, COCO_18, file), POSE, None, ("px",) * len(POSE))
 
 
-def bridged(frames: np.ndarray, found: np.ndarray, joints: Sequence[str], file: Path) -> np.ndarray:
-    """`[time, joints, axes]` as `[time, channels]`, with each joint interpolated where not found.
+def fill_joints(
+    frames: np.ndarray, found: np.ndarray, joints: Sequence[str], file: Path
+) -> np.ndarray:
+    """Flattens `[time, joints, axes]` to `[time, channels]`, interpolating joints not `found`.
 
     No frame is dropped, since a clip's streams align by relative time.
     """
@@ -122,6 +124,6 @@ def bridged(frames: np.ndarray, found: np.ndarray, joints: Sequence[str], file: 
     for joint in np.flatnonzero(2 * found.sum(axis=0) < max(len(found), 1)).tolist():
         raise UserError(
             f"{file}: {joints[joint]} was found in only {found[:, joint].sum()} of {len(found)} "
-            "frames. Detect the joints again, or take away this clip's files."
+            "frames. Detect the joints again, or remove this clip's files."
         )
     return bridge(frames, found)

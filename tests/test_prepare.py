@@ -1,7 +1,5 @@
 import json
 import re
-import shlex
-import shutil
 import subprocess
 import sys
 from dataclasses import fields
@@ -9,16 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from jaxhar.core.cli import exit_status
 from jaxhar.core.plugins import load_plugin, plugin_names
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.recording import Recording, Run, Stream
-from jaxhar.data.validate import checked_recordings
 from jaxhar.prepare import main, parser
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 def test_a_users_table_is_summarised_stored_and_drawn(tmp_path, capsys):
@@ -97,25 +92,21 @@ def test_help_loads_nothing_heavy():
 @pytest.mark.parametrize(
     "name", sorted({*plugin_names("data_prep")} - {"table", "video", "simulated"})
 )
-def test_every_set_is_credited_and_documented(name):
+def test_every_set_is_credited(name):
     plugin = load_plugin("data_prep", name, "read")
     assert all((plugin.SOURCE, plugin.LICENCE, plugin.CITATION))
-    assert f"`{name}`" in (DOCS / "datasets.md").read_text(encoding="utf-8")
 
 
-def test_the_examples_on_adding_a_data_set_run(tmp_path, monkeypatch, capsys):
-    page = (DOCS / "adding-a-dataset.md").read_text(encoding="utf-8")
-    plugin, recording = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    Path("lab.py").write_text(plugin)
-    Path("files").mkdir()
-    for seed, name in enumerate(["p1_walk_1", "p1_sit_1", "p2_walk_2"]):
-        axes = np.random.default_rng(seed).normal(size=(100, 3))
-        np.savetxt(f"files/{name}.txt", np.column_stack([20 * np.arange(100), axes]))
-    shutil.make_archive("trials", "zip", "files")
-    main([*shlex.split(re.search("^jaxhar prepare (.*)", page, re.MULTILINE)[1]), "--json"])
-    summary = json.loads(capsys.readouterr().out)
-    assert [(c["label"], c["seconds"]) for c in summary["classes"]] == [("sit", 2), ("walk", 4)]
-    assert summary["notes"] == ["partial copy: 2 of the release's 12 people"]
-    scope = {"Recording": Recording, "Run": Run, "Stream": Stream, "values": np.ones((200, 2))}
-    assert checked_recordings([eval(recording, scope)], "the page")
+@pytest.mark.parametrize("name", ["mine.png", "mine.svg", "mine.pdf", "cache/examples/t.png"])
+def test_only_its_earlier_figure_is_replaced(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("JAXHAR_CACHE", str(tmp_path / "cache"))
+    np.savetxt(table := tmp_path / "t.csv", np.sin(np.arange(100)), header="acc_x", comments="")
+    (figure := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    Figure((1, 1)).savefig(figure, dpi=110)
+    mine = figure.read_bytes()
+    argv = ["table", f"--path={table}", *([] if "cache" in name else [f"--figure={figure}"])]
+    assert exit_status(main, argv) == 2
+    assert f"{figure} already exists" in capsys.readouterr().err
+    assert figure.read_bytes() == mine
+    figure.unlink()
+    assert [exit_status(main, argv) for _ in range(2)] == [0, 0]

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 from jaxhar.core.errors import DISK_FULL_ERRNOS, UserError, say
 from jaxhar.core.files import lock_folder
 from jaxhar.core.plugins import plugin_names
+from jaxhar.core.processes import on_main
 
 Command = Callable[[Sequence[str]], None]
 T = TypeVar("T", bound=Hashable)
@@ -135,14 +136,20 @@ def lock_trials(workdir: Path, shard: Shard | None = None) -> Iterator[None]:
 
     Different shards with the same total may hold it together, as they train different trials.
     """
-    suffix = f"_of_{shard.total}" if shard else None
-    with ExitStack() as folder_lock, ExitStack() as shard_lock:
-        folder_lock.enter_context(lock_folder(workdir, _SHARD_WAIT_SECONDS if shard else 0))
-        for other in workdir.glob(".shards/*"):
-            if not (suffix and other.name.endswith(suffix)):
-                with lock_folder(other):  # Raises if that shard is running.
-                    pass
-        if shard:
-            shard_lock.enter_context(lock_folder(workdir / ".shards" / f"{shard.number}{suffix}"))
-            folder_lock.close()
+    with ExitStack() as stack:
+        _acquire_trial_locks(stack, workdir, shard)
         yield
+
+
+@on_main
+def _acquire_trial_locks(stack: ExitStack, workdir: Path, shard: Shard | None) -> None:
+    suffix = f"_of_{shard.total}" if shard else None
+    folder_lock = stack.enter_context(ExitStack())
+    folder_lock.enter_context(lock_folder(workdir, _SHARD_WAIT_SECONDS if shard else 0))
+    for other in workdir.glob(".shards/*"):
+        if not (suffix and other.name.endswith(suffix)):
+            with lock_folder(other):  # Raises if that shard is running.
+                pass
+    if shard:
+        stack.enter_context(lock_folder(workdir / ".shards" / f"{shard.number}{suffix}"))
+        folder_lock.close()

@@ -7,14 +7,15 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from jaxhar.core.errors import DISK_FULL_ERRNOS, UserError
+from jaxhar.core.processes import on_main
 
 DRAFT_PREFIX = ".partial-"
 CHECKSUMS_FILE = "checksums.json"
@@ -100,17 +101,24 @@ def write_json(target: Path, value: Any) -> None:
 def lock_folder(folder: Path, wait: float = 0) -> Iterator[None]:
     """Keeps other commands out of a folder, or raises if one holds it for over `wait` seconds.
 
-    The lock ends with its process, so a killed command leaves no stale lock.
+    The lock ends with its process, so a killed command leaves no stale lock. In a job of several
+    processes, process 0 holds it for all.
     """
+    with ExitStack() as stack:
+        _acquire_lock(stack, folder, wait)
+        yield
+
+
+@on_main
+def _acquire_lock(stack: ExitStack, folder: Path, wait: float) -> None:
     from filelock import FileLock, Timeout  # Imports asyncio, which `--help` does not need.
 
     folder.mkdir(parents=True, exist_ok=True)
+    refuse_overwrite(folder / LOCK_FILE, lambda _: False, "choose another folder")  # Ours is empty.
     try:
-        lock = FileLock(folder / LOCK_FILE).acquire(timeout=wait)
+        stack.enter_context(FileLock(folder / LOCK_FILE).acquire(timeout=wait))
     except Timeout:
         raise UserError(f"Another command is writing to {folder}. Wait for it to end.") from None
-    with lock:
-        yield
 
 
 # No command replaces a file that it did not write.
@@ -192,7 +200,15 @@ def verify_checksums(folder: Path, required: bool = False) -> None:
             raise ValueError(f"{folder / name} does not match its checksum.")
 
 
+def digest(chunks: Iterable[bytes | memoryview]) -> str:
+    """Returns the SHA-256 of the joined chunks in hexadecimal, to identify something by content."""
+    total = hashlib.sha256()
+    for chunk in chunks:
+        total.update(chunk)
+    return total.hexdigest()
+
+
 def file_digest(path: Path) -> str:
-    """Returns the SHA-256 of a file in hexadecimal, to identify it by its content."""
+    """Returns `digest` of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

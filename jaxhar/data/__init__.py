@@ -1,1 +1,1 @@
-"""From files to windows and splits, in NumPy."""
+"""Reads data sets, cuts them into windows and splits them. It uses NumPy and never JAX."""

@@ -1,28 +1,31 @@
-"""Makes a file, a folder or a zip look like plain files."""
+"""Presents a file, a folder or a zip as plain files, unpacking zips to a temporary folder."""
 
 import os
 import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from filelock import FileLock
+
 from jaxhar.core.errors import DISK_FULL_ERRNOS, UserError
-from jaxhar.core.files import user_path
+from jaxhar.core.files import LOCK_FILE, user_path
 from jaxhar.data.faults import reason
-from jaxhar.data.scratch import scratch_folder
 
 MAX_BYTES = 32 * 2**30
 MAX_MEMBERS = 200_000
 MAX_DEPTH = 3
-MAX_RATIO = 200  # Sensor data packs about 3 to 20 times.
-SMALL_BYTES = 64 * 2**20  # Below this the ratio does no harm.
+MAX_RATIO = 200  # Of unpacked to packed size. For sensor data it is about 3 to 20.
+SMALL_BYTES = 64 * 2**20  # A zip may expand to this size whatever its ratio.
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 _COPY_AGAIN = "If it is cut short or damaged, download or copy it again."
 _MAKE_ROOM = "Make room in the temporary folder, or set TMPDIR to another."
+_SCRATCH_PREFIX, _SCRATCH_FILES = "jaxhar-scratch-", "files"
 
 
 @contextmanager
@@ -35,43 +38,70 @@ def open_source(path: str | os.PathLike[str]) -> Iterator[Path]:
     if not source.exists():
         raise UserError(f"{source}: no such file or folder. Check data.path.")
     files = visible_files(source)
-    zips = _packed(files)
+    zips = _zips_to_unpack(files)
     if not zips:
         yield source
         return
-    with scratch_folder() as scratch:
+    with _scratch_folder() as scratch:
         root = scratch / (source.resolve().stem or "source")
         unpacker = _Unpacker(sum(file.stat().st_size for file in zips), {root: source})
         try:
             if source.is_file():
                 unpacker.unpack(source, root)
             else:
-                _link(files, source, root)
+                _link_files(files, source, root)
                 unpacker.unpack_all(root)
             yield root
         except UserError as error:
             raise UserError(unpacker.reword(str(error))) from None
 
 
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """Yields an empty temporary folder. If a kill leaves it behind, the next command removes it."""
+    remove_abandoned_scratch()
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True) as parent,
+        FileLock(Path(parent, LOCK_FILE)),
+    ):
+        folder = Path(parent, _SCRATCH_FILES)
+        folder.mkdir()  # Only once the lock is held, or it would look abandoned.
+        yield folder
+
+
+def remove_abandoned_scratch() -> None:
+    """Removes the files that killed commands had unpacked."""
+    for files in list(Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/{_SCRATCH_FILES}")):
+        remove_if_unlocked(files.parent, files.with_name(LOCK_FILE))
+
+
+def remove_if_unlocked(folder: Path, lock: Path) -> None:
+    """Removes `folder`, unless a running command holds `lock` or it belongs to another user."""
+    with suppress(OSError), FileLock(lock, timeout=0):
+        shutil.rmtree(folder)
+
+
 def expansion_limit(packed_bytes: int) -> int:
+    """Returns the most bytes that compressed data of this size may expand to."""
     return min(MAX_BYTES, max(SMALL_BYTES, MAX_RATIO * packed_bytes))
 
 
 def is_whole_zip(path: Path) -> bool:
+    """Returns whether the file is a complete, undamaged zip."""
     try:
         with zipfile.ZipFile(path) as opened:
             return opened.testzip() is None
-    except Exception:  # Each kind of compression has errors of its own.
+    except Exception:  # Each compression method raises different errors.
         return False
 
 
 def visible_files(root: Path) -> list[Path]:
-    """The files at or under `root`, sorted, without hidden ones and what systems leave behind."""
+    """Returns the files at or under `root`, sorted, without hidden and system files."""
     if not root.is_dir():
         return [root]
     found: list[Path] = []
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True, onerror=_unreadable):
+    for folder, folders, names in os.walk(root, followlinks=True, onerror=_raise_unreadable):
         real = Path(folder).resolve()
         folders[:] = [] if real in seen else sorted(n for n in folders if not _is_hidden(n))
         if real not in seen:
@@ -80,21 +110,21 @@ def visible_files(root: Path) -> list[Path]:
     return sorted(found, key=lambda file: file.parts)
 
 
-def _unreadable(error: OSError) -> None:
-    raise UserError(f"{error.filename}: {error.strerror}. Check its permissions.")
+def _raise_unreadable(error: OSError) -> None:
+    raise UserError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _packed(files: list[Path]) -> list[Path]:
-    """The zips among `files`. One beside a folder of its name has been unpacked already."""
+def _zips_to_unpack(files: list[Path]) -> list[Path]:
+    """Returns the zips among `files`, except those already unpacked to a folder beside them."""
     zips = [file for file in files if file.suffix.lower() == ".zip"]
     return zips if len(files) == 1 else [file for file in zips if not file.with_suffix("").is_dir()]
 
 
-def _link(files: list[Path], source: Path, root: Path) -> None:
+def _link_files(files: list[Path], source: Path, root: Path) -> None:
     for file in files:
         link = root / file.relative_to(source)
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +133,7 @@ def _link(files: list[Path], source: Path, root: Path) -> None:
 
 @dataclass
 class _Unpacker:
-    """Unpacks zips within zips against one budget."""
+    """Unpacks zips, and the zips inside them, with one limit on their total size."""
 
     packed_bytes: int
     origins: dict[Path, Path] = field(default_factory=dict)  # Where each folder came from.
@@ -112,7 +142,7 @@ class _Unpacker:
 
     def unpack_all(self, folder: Path, depth: int = 0) -> None:
         files = visible_files(folder)
-        for archive in _packed(files):
+        for archive in _zips_to_unpack(files):
             self.origins[archive.with_suffix("")] = archive
             self.unpack(archive, archive.with_suffix(""), depth)
         for file in files:
@@ -125,19 +155,19 @@ class _Unpacker:
         try:
             with zipfile.ZipFile(archive) as opened:
                 target.mkdir(parents=True)
-                self._charge(archive, opened.infolist(), shutil.disk_usage(target).free)
+                self._check_limits(archive, opened.infolist(), shutil.disk_usage(target).free)
                 for member in opened.infolist():
                     _extract(opened, member, archive, target)
         except UserError:
             raise
-        except Exception as error:  # Each kind of compression has errors of its own.
+        except Exception as error:  # Each compression method raises different errors.
             full = getattr(error, "errno", None) in DISK_FULL_ERRNOS
             remedy = _MAKE_ROOM if full else _COPY_AGAIN
             raise UserError(f"{archive}: cannot be unpacked ({reason(error)}). {remedy}") from None
         self.unpack_all(target, depth + 1)
 
-    def _charge(self, archive: Path, members: list[zipfile.ZipInfo], free: int) -> None:
-        """Refuses before writing. `zipfile` never yields more than a member's declared size."""
+    def _check_limits(self, archive: Path, members: list[zipfile.ZipInfo], free: int) -> None:
+        """Raises before anything is written. `zipfile` never reads past the declared sizes."""
         size = sum(member.file_size for member in members)
         self.size += size
         self.members += len(members)
@@ -153,6 +183,7 @@ class _Unpacker:
         raise UserError(f"{archive}: {problem}. If you trust it, unpack it and give the folder.")
 
     def reword(self, message: str) -> str:
+        """Replaces the temporary paths in a message with the user's."""
         for folder, origin in reversed(self.origins.items()):  # Innermost first.
             message = message.replace(f"{folder}{os.sep}", f"{origin}{os.sep}")
         root, source = next(iter(self.origins.items()))

@@ -1,7 +1,9 @@
-"""Downloads that resume, and that appear under their name only when whole."""
+"""Downloads files into the cache.
 
-import hashlib
-import sys
+A download goes to `<name>.part` and gets its name only when complete. `<name>.version` holds the
+server's ETag or date, so that an interrupted download resumes only if the file has not changed.
+"""
+
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
@@ -12,21 +14,21 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from jaxhar.core.errors import UserError
-from jaxhar.core.files import cache_dir
+from jaxhar.core.errors import UserError, say
+from jaxhar.core.files import cache_dir, digest
 from jaxhar.data.archive import is_whole_zip
-from jaxhar.data.faults import not_stored
+from jaxhar.data.faults import cache_error
 
 ATTEMPTS = 3
 TIMEOUT = 30  # Seconds of silence from the server.
 CHUNK_BYTES = 1 << 16
-LINE_BYTES = 20_000_000  # Without a terminal, one line of progress for so many bytes.
+LINE_BYTES = 20_000_000  # Without a terminal, a line of progress is printed every so many bytes.
 
 
 def download(url: str) -> Path:
-    """The cached copy of `url`, fetched first if there is none."""
+    """Returns the cached copy of `url`, after fetching it if there is none."""
     name = PurePosixPath(urlsplit(url).path).name or "download"
-    target = cache_dir() / "downloads" / hashlib.sha256(url.encode()).hexdigest()[:12] / name
+    target = cache_dir() / "downloads" / digest([url.encode()])[:12] / name
     if target.is_file():
         return target
     try:
@@ -35,7 +37,7 @@ def download(url: str) -> Path:
             if not target.is_file():  # Another command may have fetched it while this one waited.
                 _fetch(url, target)
     except OSError as error:
-        raise not_stored(target, error) from error
+        raise cache_error(target, error) from error
     return target
 
 
@@ -44,7 +46,7 @@ def _fetch(url: str, target: Path) -> None:
     version = target.with_name(f"{target.name}.version")
     is_zip = target.suffix.lower() == ".zip"
     if not (is_zip and is_whole_zip(part)):  # A kill may have come after the last byte.
-        _complete(url, part, version)
+        _fetch_with_retries(url, part, version)
         if is_zip and not is_whole_zip(part):
             part.unlink()
             version.unlink(missing_ok=True)
@@ -55,11 +57,11 @@ def _fetch(url: str, target: Path) -> None:
     part.replace(target)
 
 
-def _complete(url: str, part: Path, version: Path) -> None:
-    print(f"Downloading {url}", file=sys.stderr)
+def _fetch_with_retries(url: str, part: Path, version: Path) -> None:
+    say(f"Downloading {url}")
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            _extend(url, part, version)
+            _fetch_rest(url, part, version)
             return
         except requests.RequestException as error:
             if attempt == ATTEMPTS:
@@ -69,46 +71,46 @@ def _complete(url: str, part: Path, version: Path) -> None:
                 ) from error
 
 
-def _extend(url: str, part: Path, version: Path) -> None:
-    """Completes `part`. It is kept only if the server still has the `version` that began it."""
-    begun = _stored_version(version)
-    have = part.stat().st_size if begun and part.exists() else 0
+def _fetch_rest(url: str, part: Path, version: Path) -> None:
+    """Appends the missing bytes to `part`, or starts again if the file on the server changed."""
+    started_version = _stored_version(version)
+    offset = part.stat().st_size if started_version and part.exists() else 0
     headers = {"Accept-Encoding": "identity"}
-    if have:
-        headers |= {"Range": f"bytes={have}-", "If-Range": begun}
+    if offset:
+        headers |= {"Range": f"bytes={offset}-", "If-Range": started_version}
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
-        if have and _spoils_resuming(response, have, begun):
+        if offset and _cannot_resume(response, offset, started_version):
             part.unlink()
-            return _extend(url, part, version)
+            return _fetch_rest(url, part, version)
         if not response.ok:
             raise UserError(f"{url}: the server answered {response.status_code} {response.reason}.")
         if response.status_code != HTTPStatus.PARTIAL_CONTENT:
-            have = 0
+            offset = 0
             part.unlink(missing_ok=True)
             version.write_text(_version_of(response), encoding="latin-1")
         size = response.headers.get("Content-Length", "")
-        total = have + int(size) if size.isdecimal() else None
+        total = offset + int(size) if size.isdecimal() else None
         with part.open("ab") as file:
-            file.writelines(_with_progress(response.iter_content(CHUNK_BYTES), have, total))
+            file.writelines(_with_progress(response.iter_content(CHUNK_BYTES), offset, total))
     return None
 
 
 def _stored_version(version: Path) -> str:
-    """Empty if the file is absent, or so damaged that no header could carry it."""
+    """Returns "" if the file is absent, or so damaged that it cannot be sent in a header."""
     text = version.read_text(encoding="latin-1").strip() if version.exists() else ""
     return text if text.isprintable() else ""
 
 
 def _version_of(response: requests.Response) -> str:
-    """What identifies the file's content to `If-Range`, which takes no weak tag."""
+    """Returns the value to send in `If-Range`: a strong ETag, or else the modification date."""
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
 
 
-def _spoils_resuming(response: requests.Response, have: int, version: str) -> bool:
+def _cannot_resume(response: requests.Response, offset: int, version: str) -> bool:
     if response.status_code == HTTPStatus.PARTIAL_CONTENT:
-        follows = response.headers.get("Content-Range", "").startswith(f"bytes {have}-")
-        return not follows or _version_of(response) not in ("", version)
+        continues = response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
+        return not continues or _version_of(response) not in ("", version)
     return response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
 
 
@@ -126,9 +128,9 @@ def _with_progress(chunks: Iterable[bytes], done: int, total: int | None) -> Ite
 
 
 def _with_plain_lines(chunks: Iterable[bytes], done: int, total: int | None) -> Iterator[bytes]:
-    whole = f" of {total / 1e6:.1f}" if total else ""
+    of_total = f" of {total / 1e6:.1f}" if total else ""
     for chunk in chunks:
         yield chunk
         done += len(chunk)
         if done % LINE_BYTES < len(chunk) or done == total:
-            print(f"Downloaded {done / 1e6:.1f}{whole} MB", file=sys.stderr)
+            say(f"Downloaded {done / 1e6:.1f}{of_total} MB")

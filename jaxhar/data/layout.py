@@ -1,4 +1,4 @@
-"""Helpers for the files in `data_prep/`, which know their data set's layout."""
+"""Helpers for plug-ins that read a data set whose layout is known."""
 
 import filecmp
 import re
@@ -14,9 +14,17 @@ from jaxhar.data.table import Table, parse_table
 
 
 def matching_files(root: Path, name: str) -> dict[Path, re.Match[str]]:
-    """The files at or under `root` whose name fits the regular expression, in any letter case.
+    """Finds files by name, at any depth.
 
-    A download that is there twice counts once. Two files that share only a name are an error.
+    Args:
+        root: A folder, or a single file.
+        name: A regular expression that the whole file name must match, in any letter case.
+
+    Returns:
+        The match for each file, in sorted order. Identical files of one name count once.
+
+    Raises:
+        UserError: If two files have the same name but different contents.
     """
     matches, seen = {}, dict[str, Path]()
     for file in visible_files(root):
@@ -30,14 +38,31 @@ def matching_files(root: Path, name: str) -> dict[Path, re.Match[str]]:
 
 
 def only_file(root: Path, name: str) -> Path:
-    """The file called `name`, at any depth under `root`."""
+    """Finds the one file that has this name.
+
+    Args:
+        root: The folder to search, at any depth.
+        name: The file's name, in any letter case.
+
+    Returns:
+        The file's path. If there is no such file, a `UserError` is raised.
+    """
     for file in matching_files(root, re.escape(name)):
         return file
     raise UserError(f"{root} holds no {name}. Give the whole download, as a folder or a zip.")
 
 
 def parse_fixed(file: Path, columns: int, rows: int | None = None) -> Table:
-    """Parses a table whose shape is known. Any number of its cells may be empty."""
+    """Parses a table whose shape is known. Any number of its cells may be empty.
+
+    Args:
+        file: A delimited text file or a Parquet file.
+        columns: The number of columns that it must have.
+        rows: The number of rows that it must have, or None for any.
+
+    Returns:
+        The table. If it has another shape, a `UserError` is raised.
+    """
     table = parse_table(file, ReadOptions(max_missing=1.0))
     shape = (len(table), len(table.names))
     if shape != (shape[0] if rows is None else rows, columns):
@@ -50,7 +75,15 @@ def parse_fixed(file: Path, columns: int, rows: int | None = None) -> Table:
 
 
 def complete_matrix(table: Table, columns: range) -> np.ndarray:
-    """`[rows, columns]` of a table in which no value may be missing."""
+    """Reads columns in which no value may be missing.
+
+    Args:
+        table: A parsed file.
+        columns: The positions of the columns.
+
+    Returns:
+        Float32 `[rows, columns]`. A missing value raises a `UserError` that names its line.
+    """
     values = table.matrix(list(columns))
     if not np.isfinite(values).all():
         row, column = np.argwhere(~np.isfinite(values))[0]
@@ -60,19 +93,34 @@ def complete_matrix(table: Table, columns: range) -> np.ndarray:
 
 
 def class_names(table: Table, column: str | int, names: Mapping[int, str]) -> np.ndarray:
-    """The name of each row's class number, `[rows]`; empty where the cell is."""
+    """Translates a column of class numbers into class names.
+
+    Args:
+        table: A parsed file.
+        column: The column's name or position.
+        names: The name for each number. Any other number raises a `UserError`.
+
+    Returns:
+        The names, `[rows]`, with "" for an empty cell.
+    """
     codes, rows = np.unique(table.numbers(column), return_inverse=True)
     for position, code in enumerate(codes):
         if code not in names and not np.isnan(code):
             place = table.place(int(np.argmax(rows == position)), column)
-            raise UserError(f"{place}: no class has the number {code:g}. Use {listing(names, 30)}.")
+            choices = listing(names, most=None)
+            raise UserError(f"{place}: no class has the number {code:g}. Choose from {choices}.")
     return np.array([names.get(code, "") for code in codes], object)[rows]
 
 
 def partial_copy(slack: float = 0.0, **counts: tuple[int, int]) -> list[str]:
-    """A note, if a copy falls short in any `noun=(here, in the release)`.
+    """Words the note for a copy that is smaller than the published data set.
 
-    `slack` is the share that a whole copy may lose in cleaning, such as to duplicates.
+    Args:
+        slack: The share that a complete copy may lose in cleaning, such as to duplicates.
+        **counts: For each noun, the count in this copy and in the release: `people=(9, 12)`.
+
+    Returns:
+        A list with one note if any count falls short, and else an empty list.
     """
     short = [
         f"{here:,} of the release's {whole:,} {noun}"

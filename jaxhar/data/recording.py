@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""The types that every reader returns: streams, recordings and data sets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,23 +9,41 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-VIDEO, POSE = "video", "pose"  # The streams that a recording's clip can supply.
+VIDEO, POSE = "video", "pose"  # The names of the streams that a video clip can supply.
 FOUND = "person_found"  # A channel of a pose stream: 1, or 0 in a frame with nobody in it.
+
+
+class OriginalRows(NamedTuple):
+    """A stream's samples as the file had them, before they were interpolated or resampled."""
+
+    times: np.ndarray  # [rows], in seconds from the stream's first sample (samples without a rate).
+    values: np.ndarray  # [rows, channels]
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Evenly spaced, finite samples of one kind of input."""
+    """Evenly spaced, finite samples of one kind of input.
 
-    values: np.ndarray  # [time, channels], float32
+    Attributes:
+        values: The samples, float32 `[time, channels]`.
+        channels: The name of each channel. Name a skeleton's as `<joint>_x`, `<joint>_y`, ...
+        rate: The sampling rate in Hz, or None if it is unknown.
+        units: The unit of each channel, with "" for an unknown one, or empty if none is known.
+        recorded_rate: The rate before resampling, where known. It is not cached.
+        original: The file's rows, where `values` were interpolated from them. `load_dataset`
+            looks for duplicates in them, and then drops them.
+    """
+
+    values: np.ndarray
     channels: tuple[str, ...]
-    rate: float | None = None  # Hz
-    units: tuple[str, ...] = ()  # One a channel ("" where unknown), or none at all.
-    recorded_rate: float | None = None  # Hz before resampling, where known. It is not stored.
+    rate: float | None = None
+    units: tuple[str, ...] = ()
+    recorded_rate: float | None = None
+    original: OriginalRows | None = None
 
 
 class Run(NamedTuple):
-    """The samples `start:stop` of a recording's first stream, which share a label."""
+    """A label run: the samples `start:stop` of a recording's first stream, all with one label."""
 
     start: int
     stop: int
@@ -34,52 +52,83 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
-    """An unbroken stretch of one person's samples.
+    """One person's samples over an unbroken stretch of time.
 
-    A gap cuts a file into several recordings with one `name`. Splits keep a name together.
-    All streams cover the same stretch, so they align by relative time whatever their lengths.
+    Attributes:
+        name: What messages call it. A gap cuts a file into several recordings with the same name,
+            and a split keeps those together.
+        streams: The streams by kind, such as `inertial` or `skeleton`. All cover the same time, so
+            they are aligned by relative position whatever their lengths.
+        runs: The labelled spans of the first stream, in order. Other samples have no label.
+        subject: The person's id, or None if it is unknown.
+        part: "train" or "test" if the data set has an official split, and else None.
+        start: The offset from the first sample with this `name`, in seconds (in samples if there
+            is no rate).
+        video: The path of the video clip inside the data set, if there is one.
+        dropped: The number of rows that were left out, by reason.
+        video_digest: The SHA-256 of the clip. `load_dataset` fills it in.
     """
 
     name: str
     streams: Mapping[str, Stream]
-    runs: tuple[Run, ...] = ()  # Samples outside every run have no label.
+    runs: tuple[Run, ...] = ()
     subject: str | None = None
-    part: str | None = None  # "train" or "test", where the data set has an official split.
-    start: float = 0.0  # From the first sample of `name`: seconds, or samples without a rate.
-    video: str | None = None  # The clip's path inside the source.
-    dropped: Mapping[str, int] = field(default_factory=dict)  # Rows left out, by reason.
-    video_digest: str = ""  # Of the clip's content. It is filled in after reading.
+    part: str | None = None
+    start: float = 0.0
+    video: str | None = None
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    video_digest: str = ""
 
     @property
     def first(self) -> Stream:
-        """The stream whose samples `runs` counts."""
+        """The first stream, whose samples `runs` counts."""
         return next(iter(self.streams.values()))
 
     def clock(self, lead: str) -> Stream:
-        """The stream `lead`, whose samples count time. For a clip's frames it is the first."""
+        """Returns the stream that counts time for a model whose first input is `lead`.
+
+        That is `lead` itself, except for video frames, which follow the first stream.
+        """
         return self.streams.get(lead, self.first)
 
     def clip_file(self, source: Path) -> Path:
+        """Returns the clip's file, given the folder or single file that was read."""
         return source / str(self.video) if source.is_dir() else source
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Recordings that agree in streams, channels, units and rate."""
+    """Recordings that all have the same streams, channels, units and rates.
+
+    Attributes:
+        name: The name of the data set, or of the user's file or folder.
+        recordings: At least one recording.
+        path: The absolute path that was read. It is empty for generated data and data frames.
+        citation: What to cite, for a published data set.
+        notes: Caveats that are shown beside every score, such as that the copy is partial.
+    """
 
     name: str
     recordings: tuple[Recording, ...]
-    path: str = ""  # Absolute; empty for generated data.
+    path: str = ""
     citation: str = ""
-    notes: tuple[str, ...] = ()  # Shown beside every score: simulated, partial, ...
+    notes: tuple[str, ...] = ()
 
     @property
     def has_clips(self) -> bool:
+        """Whether any recording has a video clip."""
         return any(recording.video for recording in self.recordings)
 
 
 def label_runs(labels: ArrayLike) -> tuple[Run, ...]:
-    """The runs in one label per sample. An empty string is no label."""
+    """Turns one label per sample into runs.
+
+    Args:
+        labels: The labels, `[time]`. An empty string means that the sample has no label.
+
+    Returns:
+        One `Run` for each stretch of equal labels, in order.
+    """
     labels = np.asarray(labels)
     edges = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
     spans = pairwise(edges) if len(labels) else ()

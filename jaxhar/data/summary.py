@@ -1,4 +1,4 @@
-"""What a data set holds, as plain values that JSON can carry."""
+"""Summarises a data set in plain values that can be written as JSON."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,24 +20,24 @@ class ClassSummary(TypedDict):
 class StreamSummary(TypedDict):
     kind: str
     channels: list[str]
-    units: list[str]  # One a channel, "" where unknown.
+    units: list[str]  # One for each channel, "" where unknown.
     rate: float | None
-    shortest: int  # Samples in an unbroken stretch.
+    shortest: int  # The samples in the shortest recording.
     longest: int
     constant: list[str]  # Channels that never change.
 
 
 class Summary(TypedDict):
-    """Samples and seconds are the first stream's. Where stretches overlap, they count once."""
+    """Samples and seconds are those of the first stream. Overlapping samples count once."""
 
     name: str
     path: str
     citation: str
     notes: list[str]
     people: list[str]
-    parts: dict[str, int]  # Stretches in each part of the official split.
-    recordings: int  # Distinct names.
-    stretches: int
+    parts: dict[str, int]  # The number of stretches in each part of the official split.
+    recordings: int  # The number of distinct recording names.
+    stretches: int  # The number of pieces into which gaps cut them.
     videos: int
     samples: int
     seconds: float | None
@@ -49,14 +49,15 @@ class Summary(TypedDict):
 
 
 def summarise(dataset: Dataset) -> Summary:
+    """Counts the people, recordings, samples and classes of a data set."""
     recordings = dataset.recordings
     rate = recordings[0].first.rate
-    breaks = _breaks(recordings)
-    overlaps = [max(0, -(gap or 0)) for gap in breaks]
+    gaps = _gap_sizes(recordings)
+    overlaps = [max(0, -(gap or 0)) for gap in gaps]
     samples = sum(
         max(0, len(r.first.values) - n) for r, n in zip(recordings, overlaps, strict=True)
     )
-    classes = _classes(recordings, overlaps)
+    classes = _summarise_classes(recordings, overlaps)
     return Summary(
         name=dataset.name,
         path=dataset.path,
@@ -70,47 +71,49 @@ def summarise(dataset: Dataset) -> Summary:
         samples=samples,
         seconds=samples / rate if rate else None,
         unlabelled=samples - sum(entry["samples"] for entry in classes),
-        gaps=sum(gap is not None and gap > 0 for gap in breaks),
+        gaps=sum(gap is not None and gap > 0 for gap in gaps),
         dropped=dict(sum((Counter(r.dropped) for r in recordings if r.dropped), Counter[str]())),
         classes=classes,
-        streams=[_stream(recordings, kind) for kind in recordings[0].streams],
+        streams=[_summarise_stream(recordings, kind) for kind in recordings[0].streams],
     )
 
 
-def _breaks(recordings: Sequence[Recording]) -> list[int | None]:
-    """Samples missing between each stretch and the one before it under the same name.
+def _gap_sizes(recordings: Sequence[Recording]) -> list[int | None]:
+    """Returns the samples missing between each recording and the previous one of its name.
 
-    Negative where the two overlap, and None for the first of a name.
+    The count is negative where the two overlap, and None for the first recording of a name.
     """
     previous: dict[tuple[str | None, str], tuple[int, int]] = {}
-    breaks = []
+    gaps = []
     for recording in recordings:
         start = round(recording.start * (recording.first.rate or 1))
         key = (recording.subject, recording.name)
         began, ended = previous.get(key, (start, start))
-        breaks.append(start - ended if start > began else None)
+        gaps.append(start - ended if start > began else None)
         previous[key] = (start, start + len(recording.first.values))
-    return breaks
+    return gaps
 
 
-def _fresh_runs(recording: Recording, overlap: int) -> Iterator[Run]:
+def _runs_after(recording: Recording, overlap: int) -> Iterator[Run]:
     for start, stop, label in recording.runs:
         yield Run(max(start, overlap), max(stop, overlap), label)
 
 
-def _classes(recordings: Sequence[Recording], overlaps: Sequence[int]) -> list[ClassSummary]:
+def _summarise_classes(
+    recordings: Sequence[Recording], overlaps: Sequence[int]
+) -> list[ClassSummary]:
     samples: Counter[str] = Counter()
-    holders = defaultdict(set)
+    found_in = defaultdict(set)
     for recording, overlap in zip(recordings, overlaps, strict=True):
-        for start, stop, label in _fresh_runs(recording, overlap):
+        for start, stop, label in _runs_after(recording, overlap):
             samples[label] += stop - start
-            holders[label].add((recording.subject, recording.name))
+            found_in[label].add((recording.subject, recording.name))
     rate = recordings[0].first.rate
     return [
         ClassSummary(
             label=label,
-            people=len({subject for subject, _ in holders[label] if subject}),
-            recordings=len(holders[label]),
+            people=len({subject for subject, _ in found_in[label] if subject}),
+            recordings=len(found_in[label]),
             samples=samples[label],
             seconds=samples[label] / rate if rate else None,
         )
@@ -118,7 +121,7 @@ def _classes(recordings: Sequence[Recording], overlaps: Sequence[int]) -> list[C
     ]
 
 
-def _stream(recordings: Sequence[Recording], kind: str) -> StreamSummary:
+def _summarise_stream(recordings: Sequence[Recording], kind: str) -> StreamSummary:
     first = recordings[0].streams[kind]
     arrays = [recording.streams[kind].values for recording in recordings]
     varies = np.zeros(len(first.channels), bool)

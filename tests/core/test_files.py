@@ -10,6 +10,7 @@ from jaxhar.core.files import (
     file_checksum,
     json_checksum,
     json_with_keys,
+    lock_folder,
     refuse_overwrite,
     verify_checksums,
     write_checksums,
@@ -110,3 +111,10 @@ def test_a_changed_or_missing_file_fails_its_folders_checksums(tmp_path):
     file.unlink()
     with pytest.raises(FileNotFoundError):
         verify_checksums(tmp_path)
+
+
+def test_a_users_lock_file_is_not_emptied(tmp_path):
+    (tmp_path / ".lock").write_text("mine")
+    with pytest.raises(UserError, match=r"\.lock already exists"), lock_folder(tmp_path):
+        pass
+    assert (tmp_path / ".lock").read_text() == "mine"

@@ -76,7 +76,7 @@ def test_a_terminal_gets_a_bar(server, capsys, monkeypatch):
     assert "100%" in capsys.readouterr().err
 
 
-def test_a_dropped_connection_is_taken_up_again(server):
+def test_a_dropped_connection_resumes(server):
     server.hangs_up_after = 6 * CHUNK_BYTES
     assert download(server.url).read_bytes() == server.body
     assert server.ranges == [None, f"bytes={6 * CHUNK_BYTES}-"]
@@ -117,14 +117,17 @@ def test_a_part_longer_than_the_file_is_replaced(server, tmp_path):
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 5, b'"o\nne"', b"\xff\xfe", b' "one"'])
-def test_a_damaged_note_of_the_version_does_not_block_the_download(server, tmp_path, content):
+def test_a_damaged_version_file_does_not_block_the_download(server, tmp_path, content):
     interrupt(server)
     next(tmp_path.rglob("*.version")).write_bytes(content)
     assert download(server.url).read_bytes() == server.body
 
 
 def test_a_full_disk_is_named_and_the_download_resumes(server, full_disk):
-    with pytest.raises(UserError, match=r"set\.zip: not stored .*JAXHAR_CACHE"), full_disk(99_999):
+    with (
+        pytest.raises(UserError, match=r"set\.zip was not stored .*JAXHAR_CACHE"),
+        full_disk(99_999),
+    ):
         download(server.url)
     assert download(server.url).read_bytes() == server.body
     assert server.ranges == [None, "bytes=99999-"]
@@ -184,10 +187,10 @@ def test_a_download_that_is_damaged_later_is_fetched_again(server, public_set):
 
 
 def test_a_users_damaged_zip_and_a_whole_download_stay_after_an_error(server, public_set, tmp_path):
-    (own := tmp_path / "own.zip").write_bytes(server.body[:5000])
+    (mine := tmp_path / "mine.zip").write_bytes(server.body[:5000])
     with pytest.raises(UserError, match="cannot be unpacked"):
-        load_dataset(public_set, str(own))
-    assert own.exists()
+        load_dataset(public_set, str(mine))
+    assert mine.exists()
     with pytest.raises(UserError, match="has no effect"):
         load_dataset(public_set, options=ReadOptions(gap=1))
     assert download(server.url).exists()

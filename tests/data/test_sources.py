@@ -6,7 +6,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.sources import load_dataset
+from jaxhar.data.sources import is_generic, load_dataset
 
 HEAD = """\
 import numpy as np
@@ -69,7 +69,7 @@ def test_absent_data_is_an_error_that_names_its_source(plugin):
         load_dataset(plugin(f"SOURCE = 'ask the lab'\n{ECHO}"), stand_in=True)
 
 
-def test_a_stand_in_serves_only_when_allowed_and_nothing_is_named(plugin, tmp_path, monkeypatch):
+def test_a_stand_in_is_used_only_when_allowed_and_nothing_is_named(plugin, tmp_path, monkeypatch):
     body = "GENERATED, NOTES = True, ('made up',)\ndef read(path, options): return [recording()]"
     fake = plugin(body, "fake")
     source = plugin(f"STAND_IN = {fake!r}\n{ECHO}")
@@ -152,7 +152,7 @@ def test_channels_of_a_fixed_layout_can_be_chosen(load_fixed):
     assert stream.values.tolist() == [[3, 2], [6, 5]]
 
 
-def test_a_rate_serves_only_where_none_is_known(load_fixed):
+def test_a_given_rate_is_used_only_where_none_is_known(load_fixed):
     assert (load_fixed(rate=20).first.rate, load_fixed(rate=20).start) == (20, 0.5)
     assert load_fixed(58.8, rate=59).first.rate == 58.8
 
@@ -179,3 +179,21 @@ def test_a_plugin_can_name_the_settings_that_it_uses(plugin, tmp_path):
     assert names(load_dataset(source, str(tmp_path), ReadOptions(gap=2.5))) == ["2.5"]
     with pytest.raises(UserError, match=r"data\.pattern has no effect"):
         load_dataset(source, str(tmp_path), ReadOptions(pattern="{label}.csv"))
+
+
+def test_a_source_declares_that_it_reads_a_users_own_files(plugin, tmp_path):
+    source = plugin(f"GENERIC = True\n{ECHO}")
+    assert [is_generic(name) for name in (source, "table", "video", "par")] == [True] * 3 + [False]
+    assert load_dataset(source, str(data_folder(tmp_path / "lab", "a"))).name == "lab"
+    with pytest.raises(UserError, match=r"data\.path is not set"):
+        load_dataset(source)
+
+
+@pytest.mark.parametrize(
+    ("file", "hint"), [("clips/a.MP4", "data.source=video"), ("utd_mhad/a.x", "source=utd_mhad")]
+)
+def test_files_that_are_not_tables_get_a_better_source(tmp_path, file, hint):
+    (tmp_path / file).parent.mkdir()
+    (tmp_path / file).write_bytes(bytes(100))
+    with pytest.raises(UserError, match=hint):
+        load_dataset("table", str((tmp_path / file).parent))

@@ -41,6 +41,17 @@ def test_the_official_zip_with_index_columns_another_rate_and_a_gap(tmp_path):
     assert dataset.notes == ("partial copy: 3 of the release's 22 people",)
 
 
+@pytest.mark.parametrize(
+    ("people", "expected"),
+    [(22, []), (25, ["HARTH 2.0", "25 of the release's 31 people"]), (31, ["HARTH 2.0"])],
+)
+def test_the_number_of_people_tells_the_version(tmp_path, people, expected):
+    for person in range(people):
+        write(tmp_path / f"harth/S{person:03}.csv", person + np.arange(4) / 50, [1] * 4)
+    notes = load_dataset("harth", str(tmp_path)).notes
+    assert all(words in note for words, note in zip(expected, notes, strict=True))
+
+
 def test_an_unknown_class_is_refused(tmp_path):
     write(tmp_path / "S006.csv", np.arange(4) / 50, [1, 1, 99, 1])
     with pytest.raises(UserError, match=r"S006\.csv, line 4.*no class has the number 99"):

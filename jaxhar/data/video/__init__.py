@@ -1,5 +1,5 @@
-"""Video clips: their frames, and the pose of the person in them.
+"""Reads video clips: their frames, and the pose of the person in them.
 
-A recording only names its clip. Frames are decoded, and poses detected, once a model asks for
-the streams `video` or `pose` (`streams.with_clip_streams`), and then kept in the cache.
+A recording only names its clip. Frames are decoded and poses are detected when a model asks for
+the stream `video` or `pose` (see `source.with_clip_streams`), and the results are cached.
 """

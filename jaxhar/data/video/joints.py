@@ -1,4 +1,4 @@
-"""Brings the keypoints of any detector to one stream, under COCO-18's names."""
+"""Converts the keypoints of any pose detector to one stream, with the joints of COCO-18."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from jaxhar.data.recording import FOUND, Stream
 
 _log = logging.getLogger(__name__)
 
-Track = dict[str, np.ndarray]  # By joint, [time, 2] pixels; NaN where it was not found.
+Track = dict[str, np.ndarray]  # Each joint's position in pixels, [time, 2]; NaN if not found.
 
 
 def _sides(*parts: str) -> tuple[str, ...]:
@@ -34,7 +34,7 @@ MEDIAPIPE = (
 )  # fmt: skip
 LAYOUTS = {len(names): names for names in (COCO_17, COCO_18, BODY_25, MEDIAPIPE)}
 
-# A joint that a clip never shows is put on the next one towards the torso.
+# A joint that is never found in a clip gets the position of the next joint towards the torso.
 _INWARDS = {
     "nose": "neck",
     **dict.fromkeys(_sides("eye", "ear"), "nose"),
@@ -43,68 +43,81 @@ _INWARDS = {
 }
 _CHANNELS = (*(f"{joint}_{axis}" for joint in COCO_18 for axis in "xy"), FOUND)
 _UNITS = tuple("" if channel == FOUND else "px" for channel in _CHANNELS)
-# Holds the place of a pose that MediaPipe has yet to find.
+# A placeholder for a pose that MediaPipe has yet to detect.
 PENDING = Stream(np.zeros((1, len(_CHANNELS)), np.float32), _CHANNELS, None, _UNITS)
 
 
 def is_pending(pose: Stream) -> bool:
+    """Returns whether the stream is the placeholder, which may have come from the cache."""
     return pose.channels == _CHANNELS and not pose.values.any()
 
 
-def track_of(points: np.ndarray, names: Sequence[str]) -> Track:
-    """From `points [time, joints, 2]`. Only the joints that some frame shows are in it.
+def make_track(points: np.ndarray, names: Sequence[str]) -> Track:
+    """Makes a track of the joints in `points [time, joints, 2]` that were found at least once.
 
-    A neck that they lack lies between the shoulders.
+    If there is no neck, it is placed between the shoulders.
     """
     shown = np.isfinite(points).all(axis=2).any(axis=0)
-    track = {name: points[:, place] for place, name in enumerate(names) if name and shown[place]}
+    track = {name: points[:, i] for i, name in enumerate(names) if name and shown[i]}
     if "neck" not in track and set(_TORSO) <= track.keys():
         neck = (track["left_shoulder"] + track["right_shoulder"]) / 2
-        track |= track_of(neck[:, None], ["neck"])
+        track |= make_track(neck[:, None], ["neck"])
     return track
 
 
 def pose_streams(tracks: Mapping[str, Track], origin: str) -> dict[str, Stream]:
-    """By clip. Each has all joints and comes from its own track alone, so that no test clip
-    shapes what is trained on, and a saved model takes any clip.
+    """Converts each clip's track to a stream with all joints.
+
+    A stream depends on its clip alone, so test clips cannot influence training, and a saved model
+    accepts any clip.
     """
     if empty := [clip for clip, track in tracks.items() if not {"neck", *_TORSO} <= track.keys()]:
         raise UserError(
-            f"{origin}: found nobody with shoulders and hips in {listing(empty, 5)}. Take such "
-            "clips away, or give each a keypoint file that has those joints."
+            f"{origin}: found nobody with shoulders and hips in {listing(empty, 5)}. Remove "
+            "such clips, or give each a keypoint file that has those joints."
         )
-    _report_unseen(tracks)
-    return {clip: _stream(track) for clip, track in tracks.items()}
+    _warn_of_missing_joints(tracks)
+    return {clip: _to_stream(track) for clip, track in tracks.items()}
 
 
-def _report_unseen(tracks: Mapping[str, Track]) -> None:
-    """Eyes and ears, which any profile hides, go unmentioned."""
+def _warn_of_missing_joints(tracks: Mapping[str, Track]) -> None:
+    """Eyes and ears are not reported, since they are hidden whenever the head is turned."""
     used = "nose", *_LIMBS
     if clips := [clip for clip, track in tracks.items() if not set(used) <= track.keys()]:
         joints = [joint for joint in used if any(joint not in tracks[clip] for clip in clips)]
         _log.warning(
-            "Never found, and so put on the next joint towards the torso: %s, in %s.",
-            *(listing(joints), listing(clips, 3)),
+            "These joints were never found, so they follow the next joint towards the torso: "
+            "%s, in %s.",
+            listing(joints),
+            listing(clips, 3),
         )
 
 
 def bridge(points: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """`[time, joints, axes]` as `[time, channels]`, each joint interpolated where not `found`."""
+    """Fills in joints that a detector missed, by linear interpolation over time.
+
+    Args:
+        points: The positions, `[time, joints, axes]`.
+        found: A mask `[time, joints]`. Every joint must be found at least once.
+
+    Returns:
+        The filled positions, `[time, joints * axes]`.
+    """
     points, time = points.copy(), np.arange(len(points))
     for joint in np.flatnonzero(~found.all(axis=0)).tolist():
         seen = found[:, joint]
-        for course in points[:, joint].T:
-            course[:] = np.interp(time, time[seen], course[seen])
+        for coordinate in points[:, joint].T:
+            coordinate[:] = np.interp(time, time[seen], coordinate[seen])
     return points.reshape(len(points), -1)
 
 
-def _course(track: Track, joint: str) -> np.ndarray:
-    return track[joint] if joint in track else _course(track, _INWARDS[joint])
+def _positions(track: Track, joint: str) -> np.ndarray:
+    return track[joint] if joint in track else _positions(track, _INWARDS[joint])
 
 
-def _stream(track: Track) -> Stream:
-    """A frame with nobody in it is marked. Models that read no mark get bridged joints there."""
-    points = np.stack([_course(track, joint) for joint in COCO_18], axis=1)
+def _to_stream(track: Track) -> Stream:
+    """A frame with nobody in it gets interpolated joints, and 0 in the channel `FOUND`."""
+    points = np.stack([_positions(track, joint) for joint in COCO_18], axis=1)
     found = np.isfinite(points).all(axis=2)
     values = np.column_stack([bridge(points, found), found.any(axis=1)]).astype(np.float32)
     return replace(PENDING, values=values)

@@ -54,10 +54,10 @@ def test_a_phones_rotation_is_honoured(tmp_path, rotation, corner):
     ("name", "damage", "message"),
     [
         ("a.mp4", lambda _: b"", "is empty"),
-        ("a.mp4", lambda _: b"no video" * 99, "is damaged or no video"),
-        ("a.mp4", lambda whole: whole[: len(whole) // 2], "is damaged or no video"),
+        ("a.mp4", lambda _: b"no video" * 99, "is damaged or is not a video"),
+        ("a.mp4", lambda whole: whole[: len(whole) // 2], "is damaged or is not a video"),
         ("a.avi", lambda whole: whole[: len(whole) * 2 // 3], "is cut short"),
-        ("a.mp4", lambda _: b"ffconcat version 1.0\nfile b.mp4\n", "is damaged or no video"),
+        ("a.mp4", lambda _: b"ffconcat version 1.0\nfile b.mp4\n", "is damaged or is not a video"),
     ],
 )
 def test_a_damaged_clip_is_named(tmp_path, name, damage, message):
@@ -99,7 +99,7 @@ def test_a_whole_clip_may_have_a_longer_sound_or_a_late_start(tmp_path, options)
 def test_a_clip_too_short_or_too_long_is_named(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"a\.mp4 has only 3 of the 8 frames"):
         probe(write_clip(tmp_path / "a.mp4", brightening(3)))
-    monkeypatch.setattr(decode, "MOST_FRAMES", 20)
+    monkeypatch.setattr(decode, "MAX_FRAMES", 20)
     with pytest.raises(UserError, match=r"b\.mp4 has over 20 frames"):
         probe(write_clip(tmp_path / "b.mp4", brightening(21)))
 

@@ -1,8 +1,8 @@
 """Finds poses with MediaPipe. It runs in an environment of its own, which has no jaxhar.
 
-It writes one byte when it is ready. Then for each frame it reads three int32 (whether a new clip
-begins, the height and the width) and the RGB bytes, and writes x and y of 33 landmarks as float32
-shares of the width and height: NaN where there is nobody.
+It writes one byte when it is ready. Then, for each frame, it reads three int32 (whether a new clip
+begins, the height and the width) and the RGB bytes. It answers with x and y of 33 landmarks as
+float32 fractions of the width and height, or with NaN if there is nobody in the frame.
 """
 
 import os

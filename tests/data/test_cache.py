@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 from jaxhar.core.errors import UserError
-from jaxhar.data import shards, sources, store
+from jaxhar.data import cache, sources
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording, Run, Stream
 from jaxhar.data.sources import load_dataset, prepare_dataset
@@ -87,9 +87,9 @@ def recordings():
 
 
 def test_every_field_comes_back_in_order(recordings, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "ROW_GROUP_BYTES", 1500)
-    shards.write_shard(tmp_path / "set", "2 Wörter", recordings, "")
-    loaded = shards.read_shard(tmp_path / "set")
+    monkeypatch.setattr(cache, "ROW_GROUP_BYTES", 1500)
+    cache.write_recordings(tmp_path / "set", "2 Wörter", recordings, "")
+    loaded = cache.read_recordings(tmp_path / "set")
     np.testing.assert_equal([asdict(r) for r in loaded], [asdict(r) for r in recordings])
     assert list(loaded[0].streams) == ["skeleton", "features"]
     assert loaded[0].runs[1].label == "sit"
@@ -99,7 +99,7 @@ def test_every_field_comes_back_in_order(recordings, tmp_path, monkeypatch):
 def test_tfds_reads_the_same_recordings(recordings, tmp_path):
     import tensorflow_datasets as tfds
 
-    shards.write_shard(tmp_path / "set", "mine", recordings, "")
+    cache.write_recordings(tmp_path / "set", "mine", recordings, "")
     examples = tfds.builder_from_directory(tmp_path / "set").as_data_source()["recordings"]
     assert len(examples) == len(recordings)
     for index, recording in enumerate(recordings):
@@ -114,7 +114,7 @@ def test_tfds_reads_the_same_recordings(recordings, tmp_path):
     assert [label.decode() for label in first["runs"]["label"]] == ["gehen 🚶", "sit"]
 
 
-def test_a_second_start_parses_nothing(project):
+def test_a_second_load_parses_nothing(project):
     project.prepare()
     project.prepare()
     assert project.values() == [[1, 2]]
@@ -123,7 +123,7 @@ def test_a_second_start_parses_nothing(project):
     assert project.parses() == 2
 
 
-def test_a_second_start_repeats_the_readers_warnings(project):
+def test_a_second_load_repeats_the_readers_warnings(project):
     warn = "    import logging; logging.getLogger('jaxhar.data.table').warning('100% left out')\n"
     project.plugin.write_text(PLUGIN + warn)
     result = run_python("load_dataset(*arguments)", project)
@@ -165,7 +165,7 @@ def test_other_options_plugin_or_reader_code_are_noticed(project, tmp_path, monk
     reader = tmp_path / "reader/table"
     reader.mkdir(parents=True)
     (reader / "parse.py").write_text("new = False")
-    monkeypatch.setattr(store, "READER_VERSION", store.code_version(reader.parent))
+    monkeypatch.setattr(cache, "READER_VERSION", cache.code_version(reader.parent))
     project.prepare()
     project.values(rate=5.0)
     assert project.parses() == 2
@@ -173,12 +173,12 @@ def test_other_options_plugin_or_reader_code_are_noticed(project, tmp_path, monk
     assert project.values() == [[10, 20]]
     project.prepare()
     (reader / "parse.py").write_text("new = True")
-    monkeypatch.setattr(store, "READER_VERSION", store.code_version(reader.parent))
+    monkeypatch.setattr(cache, "READER_VERSION", cache.code_version(reader.parent))
     project.values()
     assert project.parses() == 5
 
 
-def test_a_cache_inside_the_data_folder_does_not_outdate_itself(project, monkeypatch):
+def test_a_cache_inside_the_data_folder_stays_valid(project, monkeypatch):
     monkeypatch.setenv("JAXHAR_CACHE", str(project.data / "cache"))
     project.prepare()
     project.values()
@@ -193,7 +193,7 @@ def test_a_source_that_changes_while_it_is_read_is_not_stored(project):
 
 @pytest.mark.parametrize("name", ["*parquet*", "index.json", "features.json", "checksums.json"])
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove"])
-def test_a_damaged_store_is_rebuilt(project, name, damage):
+def test_a_damaged_entry_is_rebuilt(project, name, damage):
     (file,) = project.prepare().glob(name)
     content = bytearray(file.read_bytes())
     content[len(content) // 3] ^= 1
@@ -216,25 +216,26 @@ def test_no_damage_to_any_file_gives_other_data(project, seed):
         file.write_bytes(whole)
 
 
-def test_a_half_removed_store_goes_but_a_strangers_folder_stays(project, tmp_path):
+def test_a_half_removed_entry_is_evicted_but_a_users_folders_stay(project, tmp_path):
     (tmp_path / "other").mkdir()
-    (Project(tmp_path / "other").prepare() / store.ORIGIN).unlink()
+    (Project(tmp_path / "other").prepare() / cache.ORIGIN_FILE).unlink()
     (mine := tmp_path / "cache/store/my-files").mkdir()
-    assert {project.prepare(), mine} == set(folders(tmp_path))
+    backup = shutil.copytree(entry := project.prepare(), entry.with_suffix(".backup"))
+    assert {project.prepare(rebuild=True), mine, backup} == set(folders(tmp_path))
 
 
 @pytest.mark.parametrize("room", [0, 200, 1000])
-def test_a_full_disk_costs_no_finished_store_and_leaves_nothing(project, tmp_path, full_disk, room):
+def test_a_full_disk_keeps_the_old_entry_and_leaves_no_draft(project, tmp_path, full_disk, room):
     project.plugin.write_text(PLUGIN.replace('log.write("x")', "pass"))
     folder = project.prepare()
-    message = r"cache/store/mine.*: not stored .*too large.*JAXHAR_CACHE"
+    message = r"cache/store/mine.* was not stored .*too large.*JAXHAR_CACHE"
     with pytest.raises(UserError, match=message), full_disk(room):
         project.prepare(rebuild=True)
     assert folders(tmp_path) == [folder]
-    assert shards.read_shard(folder)[0].first.values.tolist() == [[1], [2]]
+    assert cache.read_recordings(folder)[0].first.values.tolist() == [[1], [2]]
 
 
-def test_outdated_orphaned_and_unused_stores_are_removed(project, tmp_path):
+def test_outdated_orphaned_and_unused_entries_are_removed(project, tmp_path):
     others = {}
     for name in ("deleted", "unused", "used"):
         (tmp_path / name).mkdir()
@@ -251,7 +252,7 @@ def test_outdated_orphaned_and_unused_stores_are_removed(project, tmp_path):
     assert set(folders(tmp_path)) == {current, stores["used"]}
 
 
-def test_a_cache_that_cannot_be_written_costs_only_a_warning(project, monkeypatch, capsys):
+def test_a_cache_that_cannot_be_written_only_warns(project, monkeypatch, capsys):
     monkeypatch.setattr(sources, "WORTH_STORING_SECONDS", 0)
     monkeypatch.setenv("JAXHAR_CACHE", str(project.plugin))
     assert project.values() == [[1, 2]]
@@ -276,7 +277,7 @@ def run_python(code, project):
 
 
 def test_a_kill_while_writing_leaves_nothing_that_is_trusted_or_kept(project, tmp_path):
-    kill = "import zlib; zlib.crc32 = lambda _: os.kill(os.getpid(), 9)\n"
+    kill = "import zlib; zlib.crc32 = lambda *_: os.kill(os.getpid(), 9)\n"
     result = run_python(kill + "prepare_dataset(*arguments)", project)
     assert result.returncode == -signal.SIGKILL
     assert [path.name[:9] for path in folders(tmp_path)] == [".partial-"]
@@ -284,7 +285,7 @@ def test_a_kill_while_writing_leaves_nothing_that_is_trusted_or_kept(project, tm
     assert project.parses() == 2
 
 
-def test_a_start_from_the_store_removes_a_killed_writers_draft_but_no_live_one(project, tmp_path):
+def test_a_cached_load_removes_a_killed_writers_draft_but_no_live_one(project, tmp_path):
     folder = project.prepare()
     (draft := folder.with_name(".partial-abc")).mkdir()
     with FileLock(folder.with_name(".lock")):
@@ -294,7 +295,7 @@ def test_a_start_from_the_store_removes_a_killed_writers_draft_but_no_live_one(p
     assert (folders(tmp_path), project.parses()) == ([folder], 1)
 
 
-def test_a_start_from_the_store_removes_what_a_killed_one_unpacked(project, tmp_path, monkeypatch):
+def test_a_cached_load_removes_what_a_killed_one_unpacked(project, tmp_path, monkeypatch):
     project.prepare()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "jaxhar-scratch-abc/files").mkdir(parents=True)

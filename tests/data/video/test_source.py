@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
+from jaxhar.data import windows
 from jaxhar.data.compatibility import conform
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.sources import load_dataset, prepare_dataset
-from jaxhar.data.video import kept, streams
+from jaxhar.data.video import cache, source
+from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.video.joints import COCO_17
-from jaxhar.data.video.kept import FrameOptions
-from jaxhar.data.video.streams import with_clip_streams
-from jaxhar.data.windows import InputSpec, whole_recordings
+from jaxhar.data.video.source import with_clip_streams
+from jaxhar.data.windows import InputSpec, Uncut, concatenate_examples, whole_recordings
 from jaxhar.report.examples import frames_figure
 from tests.clips import NAMED, STANDING, brightening, standing, write_clip, write_keypoints
 
@@ -36,7 +37,7 @@ def Pose(**settings):
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
+def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXHAR_CACHE", str(tmp_path / "cache"))
 
 
@@ -85,16 +86,16 @@ def test_one_message_names_every_bad_clip(clips):
     (clips / "walk/empty.mp4").touch()
     (clips / "wave/text.mov").write_text("no video")
     (clips / "wave/link.mov").symlink_to(clips / "gone.mov")
-    with pytest.raises(UserError, match=r"empty\.mp4 is empty.*Also at fault: .*link.*text\.mov"):
+    with pytest.raises(UserError, match=r"empty\.mp4 is empty.*errors too: .*link.*text\.mov"):
         load(clips)
 
 
-def test_clips_that_play_no_part_are_named(clips):
+def test_unused_clips_are_named(clips):
     write_clip(clips / "loose.mp4", brightening(9))
     (clips / "walk/tape.MXF").touch()
     (clips / "walk/._ann_1.mp4").touch()
     unread, unlabelled = load(clips).notes
-    assert "not read: walk/tape.MXF" in unread
+    assert "not supported: walk/tape.MXF" in unread
     assert "no label: loose.mp4" in unlabelled
     with pytest.raises(UserError, match=r"ann_1\.mp4 has 'walk' for \{part\}"):
         load(clips, pattern="{part}/{label}_*")
@@ -102,23 +103,32 @@ def test_clips_that_play_no_part_are_named(clips):
 
 @pytest.mark.parametrize("damage", [lambda _: b"cut", lambda whole: bytes(len(whole))])
 def test_clips_in_a_zip_are_decoded_once_unless_the_cache_is_damaged(clips, monkeypatch, damage):
-    decoded, sample = [], streams.sample_frames
-    monkeypatch.setattr(
-        streams, "sample_frames", lambda *a: decoded.append(a[0].name) or sample(*a)
-    )
+    decoded, sample = [], source.sample_frames
+    monkeypatch.setattr(source, "sample_frames", lambda *a: decoded.append(a[0].name) or sample(*a))
     dataset = with_clip_streams(load(shutil.make_archive(clips, "zip", clips)), ["video"], FRAMES)
     with_clip_streams(load(clips), ["video"], FRAMES)
     assert sorted(decoded) == ["ann_1.mp4", "bob_1.avi"]
-    file = kept.frames_file(dataset.recordings[0].video_digest, 3, 16)
+    file = cache.frames_file(dataset.recordings[0].video_digest, 3, 16)
     file.write_bytes(damage(file.read_bytes()))
-    frames = whole_recordings(conform(dataset, VIDEO), VIDEO).streams["video"].read()
+    frames = whole_recordings(conform(dataset, VIDEO), VIDEO).streams["video"]
     assert decoded[2:] == ["ann_1.mp4"]
     np.testing.assert_allclose(frames[:, :, 8, 8, 1], [[20, 120, 220], [30, 130, 230]], atol=3)
 
 
+def test_frames_too_large_for_memory_are_read_by_row(clips, monkeypatch):
+    dataset = conform(load(clips), VIDEO)
+    resident = whole_recordings(dataset, VIDEO).streams["video"]
+    monkeypatch.setattr(windows, "RESIDENT_FRAME_BYTES", resident.nbytes - 1)
+    on_disk = whole_recordings(dataset, VIDEO).streams["video"]
+    assert (type(on_disk), on_disk.shape, on_disk.dtype) == (Uncut, resident.shape, np.uint8)
+    both = concatenate_examples([on_disk, resident])
+    assert both.dtype == both[np.array([0])].dtype == np.uint8
+    np.testing.assert_array_equal(both[np.array([1, 2, 0])], resident[[1, 0, 0]])
+
+
 def test_a_full_disk_is_named_and_leaves_no_frames(clips, tmp_path, full_disk):
     dataset = load(clips)
-    with pytest.raises(UserError, match=r"frames-3x16.*: not stored"), full_disk(1000):
+    with pytest.raises(UserError, match=r"frames-3x16.* was not stored"), full_disk(1000):
         with_clip_streams(dataset, ["video"], FRAMES)
     assert not list(tmp_path.glob("cache/video/*/*"))
 
@@ -126,15 +136,15 @@ def test_a_full_disk_is_named_and_leaves_no_frames(clips, tmp_path, full_disk):
 def test_a_lone_clip_needs_no_label(clips):
     dataset = conform(load(clips / "walk/ann_1.mp4"), VIDEO)
     assert dataset.recordings[0].runs == ()
-    assert whole_recordings(dataset, VIDEO).streams["video"].read().shape == (1, 3, 16, 16, 3)
+    assert whole_recordings(dataset, VIDEO).streams["video"].shape == (1, 3, 16, 16, 3)
 
 
-def test_the_figure_has_a_strip_a_class(clips):
+def test_the_figure_has_one_strip_per_class(clips):
     titles = [axes.get_title("left") for axes in frames_figure(load(clips)).axes]
     assert titles == ["walk: walk/ann_1.mp4", "wave: wave/bob_1.avi"]
 
 
-def test_keypoints_by_name_or_number_and_in_pixels_or_shares_agree(clips):
+def test_keypoints_by_name_or_number_and_in_pixels_or_fractions_agree(clips):
     write_keypoints(clips / "walk/ann_1.csv", standing())
     numbered = [f"{axis}{number}" for axis in "xy" for number in range(17)]
     write_keypoints(clips / "wave/bob_1.csv", (standing() / [64, 32]).swapaxes(1, 2), numbered)
@@ -165,8 +175,8 @@ def test_a_joint_that_one_clip_never_shows_changes_no_other_clip(clips):
     assert channel(bob, "left_ankle_y")[0] == STANDING["left_hip"][1]
     assert "left_knee, left_ankle, in wave/bob_1.avi" in dataset.notes[0]
     inputs = {"pose": InputSpec(trained.channels, trained.units, None, 12, True)}
-    windows = whole_recordings(conform(load(clips / "wave"), inputs), inputs)
-    assert windows.streams["pose"].shape == (1, 12, 37)
+    examples = whole_recordings(conform(load(clips / "wave"), inputs), inputs)
+    assert examples.streams["pose"].shape == (1, 12, 37)
 
 
 @pytest.mark.parametrize("nobody", ["", "-1"])
@@ -194,7 +204,7 @@ def test_keypoints_as_other_programs_save_them(tmp_path):
         (0 * standing(), NAMED, r"found nobody .*ann_1\.mp4"),
         (standing(2), NAMED, r"ann_1\.csv has only 2 of the 8 filled rows"),
         (np.ones((9, 2)), ["a", "b"], r"ann_1\.csv: found no joints"),
-        (np.ones((9, 35)), ["Frame No", *NAMED], r"line 3.*one row a frame, of one person"),
+        (np.ones((9, 35)), ["Frame No", *NAMED], r"line 3.*one row per frame, for one person"),
     ],
 )
 def test_bad_keypoints_are_named(clips, rows, header, message):
@@ -203,11 +213,12 @@ def test_bad_keypoints_are_named(clips, rows, header, message):
         load(clips / "walk")
 
 
-def test_mediapipe_serves_the_clips_without_keypoints_once(clips, tmp_path, monkeypatch):
+def test_mediapipe_runs_once_on_the_clips_without_keypoints(clips, tmp_path, monkeypatch):
     use_python(tmp_path, monkeypatch, MOCK_MEDIAPIPE)
     write_keypoints(clips / "wave/bob_1.csv", standing())
     dataset = with_clip_streams(load(clips), ["pose"], FRAMES)
-    assert dataset.notes == ("No keypoint file, so any pose is MediaPipe's: walk/ann_1.mp4",)
+    (note,) = dataset.notes
+    assert note.endswith("MediaPipe finds their pose: walk/ann_1.mp4")
     ann, bob = dataset.recordings
     assert channel(bob, "left_wrist_x")[0] == STANDING["left_wrist"][0]
     np.testing.assert_allclose(channel(ann, "left_wrist_x"), 0.15 * 64, rtol=1e-6)

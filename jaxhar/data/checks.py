@@ -1,4 +1,4 @@
-"""Checks what a data set's `read` returned, so that nothing later has to."""
+"""Checks the recordings that a plug-in's `read` returns, so that later code can rely on them."""
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
@@ -10,7 +10,7 @@ from jaxhar.data.recording import Recording, Run, Stream
 
 
 def checked_recordings(recordings: Iterable[object], origin: str) -> tuple[Recording, ...]:
-    """The recordings in plain types, with float32 values; or an error that names `origin`."""
+    """Returns the recordings with plain Python types and float32 values. Errors name `origin`."""
     checked: list[Recording] = []
     for recording in recordings:
         if not isinstance(recording, Recording):
@@ -20,12 +20,12 @@ def checked_recordings(recordings: Iterable[object], origin: str) -> tuple[Recor
             )
         try:
             checked.append(_checked(recording))
-            _check_alike(checked[-1], checked[0])
+            _check_same_layout(checked[-1], checked[0])
         except (ValueError, TypeError, AttributeError) as error:
             raise UserError(f"{origin}, recording {recording.name}: {error}") from error
     if not checked:
         raise UserError(f"{origin}: found no recordings. Check the path and its layout.")
-    _check_people_keep_to_one_part(checked, origin)
+    _check_parts_share_no_people(checked, origin)
     return tuple(checked)
 
 
@@ -34,8 +34,8 @@ def _checked(recording: Recording) -> Recording:
         raise ValueError('it has no streams. Give a dict such as {"inertial": Stream(...)}.')
     if recording.part not in (None, "train", "test"):
         raise ValueError(
-            f"its part is {recording.part!r}. Give train, test or no part; what validates is drawn "
-            "from train."
+            f"its part is {recording.part!r}. Give train, test or no part. Validation data is "
+            "drawn from the train part."
         )
     streams = {str(k): _checked_stream(str(k), s) for k, s in recording.streams.items()}
     return Recording(
@@ -59,7 +59,7 @@ def _checked_stream(kind: str, stream: Stream) -> Stream:
     if values.ndim != 2 or not values.size or values.shape[1] != len(channels):
         raise ValueError(
             f"{kind} has the shape {list(values.shape)} and {len(channels)} channel names. "
-            "Give [time, channels] with at least one sample, and one name a channel."
+            "Give [time, channels] with at least one sample, and one name for each channel."
         )
     if len(units) not in (0, len(channels)):
         raise ValueError(f"{kind} has {len(units)} units. Give {len(channels)}, or none.")
@@ -72,7 +72,7 @@ def _checked_stream(kind: str, stream: Stream) -> Stream:
             "Fill in the value, or cut the recording there."
         )
     rate = None if stream.rate is None else float(stream.rate)
-    return Stream(values, channels, rate, units, stream.recorded_rate)
+    return Stream(values, channels, rate, units, stream.recorded_rate, stream.original)
 
 
 def _checked_runs(runs: Iterable[Run], length: int) -> tuple[Run, ...]:
@@ -88,26 +88,26 @@ def _checked_runs(runs: Iterable[Run], length: int) -> tuple[Run, ...]:
     return tuple(checked)
 
 
-def _check_alike(recording: Recording, first: Recording) -> None:
+def _check_same_layout(recording: Recording, first: Recording) -> None:
     remedy = "All recordings must agree in streams, channels, units and rate."
     if list(recording.streams) != list(first.streams):
         ours, theirs = listing(recording.streams), listing(first.streams)
         raise ValueError(f"its streams are {ours}, but {first.name} has {theirs}. {remedy}")
     for kind, stream in recording.streams.items():
-        model = first.streams[kind]
+        expected = first.streams[kind]
         if recording is first and len(set(stream.channels)) < len(stream.channels):
             twice = max(stream.channels, key=stream.channels.count)
             raise ValueError(f"{kind} has more than one channel named {twice}. Rename one.")
-        if difference := _difference(stream, model):
+        if difference := _difference(stream, expected):
             raise ValueError(f"{kind} has {difference} in {first.name}. {remedy}")
 
 
-def _difference(stream: Stream, model: Stream) -> str:
-    if stream.rate != model.rate:
-        return f"the rate {stream.rate}, but {model.rate}"
+def _difference(stream: Stream, expected: Stream) -> str:
+    if stream.rate != expected.rate:
+        return f"the rate {stream.rate}, but {expected.rate}"
     for what, ours, theirs in (
-        ("channel", stream.channels, model.channels),
-        ("unit", stream.units, model.units),
+        ("channel", stream.channels, expected.channels),
+        ("unit", stream.units, expected.units),
     ):
         if ours != theirs:
             a, b = next((a, b) for a, b in zip_longest(ours, theirs) if a != b)
@@ -115,7 +115,7 @@ def _difference(stream: Stream, model: Stream) -> str:
     return ""
 
 
-def _check_people_keep_to_one_part(recordings: list[Recording], origin: str) -> None:
+def _check_parts_share_no_people(recordings: list[Recording], origin: str) -> None:
     train, test = ({r.subject for r in recordings if r.part == p} for p in ("train", "test"))
     if both := (train & test) - {None}:
         raise UserError(
