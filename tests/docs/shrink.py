@@ -13,7 +13,10 @@ TINY_SETTINGS = {
     "parnet": "data.stride=200",
     "cbam": "model.filters=4 model.units=4 split.train_fraction=1",
     "ahdan": "model.cnn_epochs=1 model.cnn_units=4 model.gru_units=4",
-    "two_stream": "model.filters=4 model.units=4 model.select=false data.frame_size=16 data.frames=2 data.window=20",
+    "two_stream": (
+        "model.filters=4 model.units=4 model.select=false data.frame_size=16 data.frames=2 "
+        "data.window=20"
+    ),
     "drtn": (
         "model.weights=random model.image_size=16 model.hop=16 model.width=8 model.heads=2 "
         "model.encoder_blocks=1 data.window=64 data.stride=300"
