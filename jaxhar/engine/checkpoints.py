@@ -18,6 +18,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxhar.core.errors import DamageError, say
 from jaxhar.core.files import DRAFT_PREFIX, atomic, remove_drafts, verify_checksums, write_checksums
+from jaxhar.core.processes import on_main
 from jaxhar.engine.members import Progress
 
 _turn = threading.Lock()

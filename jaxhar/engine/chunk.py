@@ -1,132 +1,248 @@
-"""Members that train together, with what they hold on the devices."""
+"""A chunk is the members of a population that train at the same time.
+
+This is the host's side of running programs for them: it pads their rows to common lengths, cuts
+long selections into blocks, and streams examples while the devices work on the block before.
+"""
 
 import functools
 import time
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxhar.data.storage import Uncut, aligned_zeros
 from jaxhar.engine import checkpoints
-from jaxhar.engine.devices import Placement
-from jaxhar.engine.feed import Fitted, Rows, Shared, padded_rows
-from jaxhar.engine.members import Member, Progress
-from jaxhar.engine.memory import resized
+from jaxhar.engine.data import Feed, Fitted, Rows, SharedData, round_up, shapes_of, tree_bytes
+from jaxhar.engine.members import Execution, Member, OnEpoch, Progress
+from jaxhar.engine.memory import MemoryPlan, check_host_memory, streams_read
+from jaxhar.engine.sharding import Placement, Program
 from jaxhar.features.batch import Batch, Streams
-from jaxhar.models.stages import Recipe
-
-
-@dataclass(frozen=True)
-class Execution:
-    """Settings that change how a population is trained, but not what it learns."""
-
-    chunk: int = 0  # The most members on a device at once; 0 suits the back end and its memory.
-    device_memory: float = 0.0  # GB that a device may use; 0 asks the device.
-    checkpoint_every: int = 10  # Epochs.
-    keep_checkpoints: int = 3
-
-
-@dataclass(frozen=True)
-class EpochReport:
-    stage: str
-    epochs_done: int  # Over all members and stages, those before a resumed start included.
-    epochs_total: int
-    scores: dict[str, float]  # Means over the members that trained in this epoch.
+from jaxhar.models.stages import Recipe, Stage
 
 
 @dataclass
 class Population:
-    """What lasts from chunk to chunk."""
+    """What all chunks of one call to `train_population` have in common."""
 
     recipe: Recipe
     members: Sequence[Member]
     progress: list[Progress]
-    placement: Placement
-    data: Batch  # On the devices, unless it streams.
-    block: int  # How many examples stream to a member at once; 0 where the data is resident.
+    plan: MemoryPlan
+    data: Batch  # On the devices, unless it is streamed.
     execution: Execution
-    on_epoch: Callable[[EpochReport], None]
+    on_epoch: OnEpoch
+    # The latest shared output of each stage, with a digest of the states that produced it.
     shared_caches: dict[str, tuple[bytes, Streams]] = field(default_factory=dict)
 
 
 @dataclass
 class Chunk:
+    """Members that train at the same time, with what they hold on the devices."""
+
     population: Population
+    placement: Placement
     members: list[Member]
     progress: list[Progress]
-    shared: Shared
+    shared: SharedData
     fitted: Fitted = field(default_factory=lambda: Fitted({}, {}))
-    host_caches: dict[str, list[Streams]] = field(default_factory=dict)  # Members' own, streamed.
-    charged_until: float = field(default_factory=time.perf_counter)
+    host_caches: dict[str, list[Streams]] = field(default_factory=dict)  # If streamed, by member.
+    timed_until: float = field(default_factory=time.perf_counter)
 
     @property
-    def placement(self) -> Placement:
-        return self.population.placement
-
-    @property
-    def before(self) -> Recipe:
-        """The stages that are in place on the devices."""
+    def fitted_stages(self) -> Recipe:
         return self.population.recipe[: len(self.fitted.states)]
 
     @property
     def streamed(self) -> bool:
-        """Whether `shared` lies on the host, and reaches the devices only in blocks."""
-        return self.population.block > 0
+        """Whether the data stays on the host, and reaches the devices only in blocks."""
+        return self.population.plan.streamed_rows > 0
 
-    def selections(self, role: str) -> list[np.ndarray]:
-        """Each member's `train` or `validation` rows."""
-        return [getattr(member, role) for member in self.members]
+    def selections(self, part: str) -> list[np.ndarray]:
+        """Returns each member's `train` or `validation` rows."""
+        return [getattr(member, part) for member in self.members]
 
-    def longest(self, role: str) -> int:
-        """The most such rows in the population. All chunks pad to it, and so share programs."""
-        return max(len(getattr(member, role)) for member in self.population.members)
+    def longest(self, part: str) -> int:
+        """Returns the most such rows in the population. All chunks pad to it to share programs."""
+        return max(len(getattr(member, part)) for member in self.population.members)
 
-    def rows(self, role: str) -> Rows:
-        """The selections, on the devices."""
-        return self.placement.put(padded_rows(self.selections(role), self.longest(role)))
+    def rows(self, part: str) -> Rows:
+        """Puts the selections on the devices. Padding repeats a member's rows and no others."""
+        length = self.longest(part)
+        return self.placement.put(
+            [
+                Rows(np.resize(rows, length).astype(np.int32), np.int32(len(rows)))
+                for rows in self.selections(part)
+            ]
+        )
 
-    def run(self, function: Callable, static: Hashable, own: Any, carry: Any = ()) -> Any:
+    def run(self, function: Callable, stage: Stage, *args: Any, donate: bool = False) -> Any:
+        """Calls `function(stage, feed, *args)` for each member, on the devices."""
+        static = function, stage, self.fitted_stages, self.placement
+        program = Program(_with_feed, static, function.__name__.lstrip("_"), donate)
         shared = None if self.streamed else self.shared
-        return self.placement.run(function, (self.before, static), shared, own, carry)
+        return self.placement.run(program, self.fitted, *args, shared=(shared,))
 
     def get(self, tree: Any) -> list[Any]:
-        """One host tree a member."""
+        """Returns a host copy of each member's part of `tree`."""
         return self.placement.get(tree)[: len(self.members)]
 
-    def charge_time(self) -> float:
-        """Divides the wall time since the last call among the members, and returns a share."""
-        before, self.charged_until = self.charged_until, time.perf_counter()
-        share = (self.charged_until - before) / len(self.progress)
+    def block_length(self, length: int, most: int = 0, multiple: int = 1) -> int:
+        """Returns a size that cuts `length` rows evenly, up to about `most` or what is streamed."""
+        limits = max(length, 1), most, self.population.plan.streamed_rows
+        limit = min(size for size in limits if size)
+        blocks = -(-length // max(limit - limit % multiple, multiple)) or 1
+        return round_up(-(-length // blocks) or 1, multiple)
+
+    def blocks(
+        self,
+        stage: Stage,
+        selections: Sequence[np.ndarray],
+        size: int,
+        orders: Sequence[np.ndarray] | None = None,
+        length: int = 0,
+    ) -> Iterator[Rows]:
+        """Puts each member's selection of rows on the devices, `size` at a time.
+
+        Args:
+            stage: The stage that will read them.
+            selections: Each member's rows of the data.
+            size: The number of rows in a block.
+            orders: For each member, a permutation of its selection.
+            length: The least number of rows, padding included.
+        """
+        length = round_up(max(length, *map(len, selections)), size)
+        orders = orders or [np.arange(len(rows)) for rows in selections]
+        padded = [np.resize(order, length).astype(np.int32) for order in orders]
+        data = self._data_for(stage)
+        for first in range(0, length, size):
+            blocks = []
+            for number, (rows, order) in enumerate(zip(selections, padded, strict=True)):
+                positions = order[first : first + size]
+                indices = rows[positions].astype(np.int32) if len(rows) else positions
+                block = Rows(indices, np.int32(np.clip(len(rows) - first, 0, size)))
+                blocks.append(self._with_examples(block, data, number, positions))
+            yield self.placement.put(blocks)
+
+    def _data_for(self, stage: Stage) -> Batch:
+        """Leaves out the streams that are slow to read and that the stage does not depend on."""
+        data = self.shared.data
+        on_demand = {name for name, stream in data.streams.items() if isinstance(stream, Uncut)}
+        if not on_demand or len(data.streams) == 1:
+            return data
+        stages = (*self.fitted_stages, stage)
+        unused = on_demand - streams_read(stages, *self._structure_for(self.fitted_stages))
+        return data.add({name: _blank(data.streams[name]) for name in unused})
+
+    def _with_examples(self, block: Rows, data: Batch, member: int, positions: np.ndarray) -> Rows:
+        if not self.streamed:
+            return block
+        caches = self.shared.caches | {name: c[member] for name, c in self.host_caches.items()}
+        data, caches = jax.tree.map(lambda leaf: leaf[block.indices], (data, caches))
+        examples = SharedData(replace(data, ids=positions), caches)
+        return Rows(np.arange(len(positions), dtype=np.int32), block.size, examples)
+
+    def reduce(self, function: Callable, stage: Stage, blocks: Iterable[tuple], carry: Any) -> Any:
+        """Passes `carry` through a program for each block. The host stays one block ahead."""
+        for args in blocks:
+            carry = self.run(function, stage, *args, jax.block_until_ready(carry), donate=True)
+        return carry
+
+    def collect(
+        self,
+        function: Callable,
+        stage: Stage,
+        selections: Sequence[np.ndarray],
+        size: int,
+        *args: Any,
+    ) -> list[Any]:
+        """Runs `function(stage, feed, rows, *args)` on each block, and joins the results by member.
+
+        The function returns arrays with at most one entry for each row. They end up on the host.
+        """
+        longest, outputs = max(map(len, selections)), list[Any]()
+        blocks = self.blocks(stage, selections, size)
+        results = _prefetch(self.run(function, stage, rows, *args) for rows in blocks)
+        for number, result in enumerate(results):
+            parts = self.get(result)
+            outputs = outputs or [_allocate(stage, p, -(-longest // size), longest) for p in parts]
+            for output, part in zip(jax.tree.leaves(outputs), jax.tree.leaves(parts), strict=True):
+                target = output[number * len(part) :][: len(part)]
+                target[:] = part[: len(target)]
+        return outputs
+
+    def example(self) -> Batch:
+        """Returns zeros in the shape of one example, as the next stage will see it."""
+        shapes, _ = self.shapes_after(self.fitted_stages)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+    def shapes_after(self, stages: Recipe) -> tuple[Batch, Streams]:
+        """Returns the shapes of one example after these fitted stages, and of the last's output."""
+        return _shapes_after(stages, *self._structure_for(stages))
+
+    def _structure_for(self, stages: Recipe) -> tuple[Any, tuple]:
+        """Returns the shapes of one example and the stages' states, in a form that can be hashed."""
+        states = [self.progress[0].state.get(stage.name, {}) for stage in stages]
+        leaves, structure = jax.tree.flatten((shapes_of(self.shared.data, 1), shapes_of(states)))
+        return structure, tuple(leaves)
+
+    def record_time(self) -> float:
+        """Divides the wall time since the last call among the members, and returns one's share."""
+        before, self.timed_until = self.timed_until, time.perf_counter()
+        share = (self.timed_until - before) / len(self.progress)
         for progress in self.progress:
             progress.seconds += share
         return share
 
-    def save(self, place: int) -> None:
-        if folder := self.members[place].folder:
+    def save(self, member: int) -> None:
+        """Writes a checkpoint for the member at this position, if it has a folder."""
+        if folder := self.members[member].folder:
             keep = self.population.execution.keep_checkpoints
-            checkpoints.save(folder, self.progress[place], keep)
+            checkpoints.save(folder, self.progress[member], keep)
 
-    def example(self) -> Batch:
-        """Zeros in the shape of one example, as the next stage will see it."""
-        shapes = self.shapes_after(self.before)[0]
-        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
-    def shapes_after(self, stages: Recipe) -> tuple[Batch, Streams]:
-        """Of one example after these fitted stages, and of the streams that the last adds."""
-        states = [self.progress[0].state.get(stage.name, {}) for stage in stages]
-        leaves, structure = jax.tree.flatten((resized(self.shared.data, 1), states))
-        inputs = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        return _shapes_after(stages, structure, inputs)
+def _with_feed(
+    function: Callable,
+    stage: Stage,
+    fitted_stages: Recipe,
+    placement: Placement,
+    shared: SharedData,
+    fitted: Fitted,
+    *args: Any,
+) -> Any:
+    return function(stage, Feed(fitted_stages, placement, shared, fitted), *args)
 
 
 @functools.lru_cache(maxsize=256)
-def _shapes_after(stages: Recipe, structure: Any, inputs: tuple) -> tuple[Batch, Streams]:
-    def through(batch: Batch, states: list) -> tuple[Batch, Streams]:
+def _shapes_after(stages: Recipe, structure: Any, leaves: tuple) -> tuple[Batch, Streams]:
+    def apply_stages(batch: Batch, states: list) -> tuple[Batch, Streams]:
         added: Streams = {}
         for stage, state in zip(stages, states, strict=True):
             batch = batch.add(added := stage.apply(state, batch))
         return batch, added
 
-    return jax.eval_shape(through, *jax.tree.unflatten(structure, inputs))
+    return jax.eval_shape(apply_stages, *jax.tree.unflatten(structure, leaves))
+
+
+def _blank(stream: Any) -> Any:
+    """Returns a stand-in for a stream that gives a single row of zeros for any selection."""
+    row = np.zeros((1, *stream.shape[1:]), stream.dtype)
+    return replace(stream, cut=lambda rows: row)
+
+
+def _allocate(stage: Stage, part: Any, count: int, most: int) -> Any:
+    """Returns zeros for `count` such parts, but for no more than `most` entries."""
+    shapes = jax.tree.map(lambda leaf: shapes_of(leaf, min(count * len(leaf), most)), part)
+    check_host_memory(stage.name, tree_bytes(shapes), most)
+    return jax.tree.map(lambda like: aligned_zeros(like.shape, like.dtype), shapes)
+
+
+def _prefetch(results: Iterator) -> Iterator:
+    """Yields each result once the next is under way."""
+    waiting = next(results)
+    for result in results:
+        yield waiting
+        waiting = result
+    yield waiting

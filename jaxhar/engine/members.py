@@ -1,7 +1,7 @@
-"""A member of a population, and how far it has come."""
+"""What the engine takes and returns: members, execution settings, progress and epoch reports."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,47 +14,89 @@ from jaxhar.models.stages import Hyper, State
 
 @dataclass(frozen=True)
 class Member:
-    """A seed, a split and hyperparameters."""
+    """One model of a population: a seed, a split and hyperparameters.
+
+    Attributes:
+        seed: Decides the initial weights, the order of batches and dropout.
+        train: The rows of the data to train on, `[train]`.
+        validation: The rows to validate on, `[validation]`. It may be empty.
+        folds: The cross-validation fold of each training row, `[train]`, for a `Solve` stage.
+        hyper: Values that replace the recipe's, under keys of the form `<stage>.<setting>`.
+        folder: Where its checkpoints go. With None, it saves nothing.
+    """
 
     seed: int
-    train: np.ndarray  # Rows of the data.
+    train: np.ndarray
     validation: np.ndarray
-    folds: np.ndarray | None = None  # One a training row, for stages that cross-validate.
-    hyper: Hyper = field(default_factory=dict)  # Keys are `<stage>.<setting>`.
-    folder: Path | None = None  # Where its checkpoints go.
+    folds: np.ndarray | None = None
+    hyper: Hyper = field(default_factory=dict)
+    folder: Path | None = None
 
     def settings(self, stage: str) -> dict[str, Any]:
-        """The member's own settings for one stage."""
+        """Returns the member's hyperparameters for one stage, without the stage's name."""
         parts = ((*key.rpartition("."), value) for key, value in self.hyper.items())
         return {name: value for owner, _, name, value in parts if owner == stage}
 
 
+@dataclass(frozen=True)
+class Execution:
+    """Settings that change how a population is trained, but not what it learns."""
+
+    chunk: int = 0  # The most members on a device at once; 0 suits the back end and its memory.
+    device_memory: float = 0.0  # The GB that a device may use; 0 asks the device.
+    share_batch: str = "auto"  # Whether spare devices share each batch: auto, always or never.
+    checkpoint_every: int = 10  # Epochs.
+    keep_checkpoints: int = 3
+
+
 @dataclass
 class Progress:
-    """What a member has fitted so far, in host arrays: a checkpoint, and at last the result."""
+    """What a member has fitted so far, in host arrays. It is both the checkpoint and the result.
 
-    finished: int = 0  # Stages.
-    seconds: float = 0.0  # Its share of the wall time, compilation included.
-    state: dict[str, State] = field(default_factory=dict)  # By stage, once it has finished.
-    record: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # Curves and choices.
-    descent: dict[str, Any] = field(default_factory=dict)  # The latest gradient stage's, by name.
+    Attributes:
+        finished: How many stages are done.
+        seconds: The member's share of the wall time, compilation included.
+        state: The fitted state of each finished stage, by name.
+        record: Each stage's learning curves and the choices that validation made.
+        train_state: The latest gradient stage's `TrainState` as a dict, under the stage's name.
+    """
+
+    finished: int = 0
+    seconds: float = 0.0
+    state: dict[str, State] = field(default_factory=dict)
+    record: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    train_state: dict[str, Any] = field(default_factory=dict)
 
     @property
     def step(self) -> int:
-        """Epochs done, over all stages."""
+        """The number of epochs done, over all stages."""
         return sum(len(record.get("train_loss", ())) for record in self.record.values())
 
     @property
     def diverged(self) -> bool:
+        """Whether its numbers stopped being finite in any stage."""
         return any(record.get("diverged", False) for record in self.record.values())
 
     @property
     def latest_state(self) -> Mapping[str, State]:
         """The state with the latest epoch's weights in place of the chosen epoch's."""
-        latest = {name: descent["variables"] for name, descent in self.descent.items()}
+        latest = {name: saved["variables"] for name, saved in self.train_state.items()}
         return {**self.state, **latest}
 
 
+@dataclass(frozen=True)
+class EpochReport:
+    """What a callback learns after each epoch."""
+
+    stage: str
+    epochs_done: int  # Over all members and stages, including those before a resumed start.
+    epochs_total: int
+    scores: dict[str, float]  # Means over the members that trained in this epoch.
+
+
+OnEpoch = Callable[[EpochReport], None]
+
+
 def stage_key(seed: jax.Array | int, stage: str) -> jax.Array:
-    """The root of a member's randomness in one stage."""
+    """Returns the key from which all of a member's randomness in one stage derives."""
     return jax.random.fold_in(jax.random.key(seed), np.uint32(zlib.crc32(stage.encode())))

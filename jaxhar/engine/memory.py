@@ -1,74 +1,238 @@
-"""Estimates from shapes alone how much memory a member needs."""
+"""Estimates the memory that a member needs, and plans from it how a population uses the devices."""
 
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import psutil
+from jax.extend import core
 
-from jaxhar.engine.feed import block_size
-from jaxhar.engine.members import Member
-from jaxhar.engine.step import batch_loss
+from jaxhar.core.errors import UserError
+from jaxhar.core.processes import on_main
+from jaxhar.data.storage import Uncut
+from jaxhar.engine.data import block_size, shapes_of, tree_bytes
+from jaxhar.engine.members import Execution, Member
+from jaxhar.engine.optimizer import OPTIMIZERS, trainable
+from jaxhar.engine.train_step import train_step
 from jaxhar.features.batch import Batch, Streams
-from jaxhar.models.stages import Blockwise, Gradient, Map, Recipe, Solve, Stage, State, Transform
+from jaxhar.models.stages import (
+    Blockwise,
+    Gradient,
+    Map,
+    Recipe,
+    Solve,
+    Stage,
+    State,
+    Transform,
+    has_small_products,
+)
+from jaxhar.numerics import backend
+from jaxhar.numerics.ridge import Ridge
 
-# Weights, gradients, two Adam moments, the chosen epoch, and the copies that a masked step makes.
-_WEIGHT_COPIES = 8
-_STREAM_COPIES = 4  # What a stage makes of its input on the way.
-
-
-def kept_bytes(recipe: Recipe, data: Batch, member: Member) -> int:
-    """What grows with the data: a member's caches, and the most that one transform takes whole."""
-    last = max((number for number, stage in enumerate(recipe, 1) if _keeps(stage)), default=0)
-    cached, whole = 0, 0
-    for stage, _, batch, added in _through(recipe[:last], data, member):
-        if _keeps(stage) and isinstance(stage, Transform):
-            read = list(compress(jax.tree.leaves(batch), leaves_read(stage, batch)))
-            whole = max(whole, 2 * tree_bytes(read))
-        elif _keeps(stage):
-            cached += tree_bytes(added)
-    return cached + whole
-
-
-def working_bytes(recipe: Recipe, data: Batch, member: Member) -> int:
-    """What does not: a member's states, and the most that one stage needs for one batch."""
-    states, peak = 0, 0
-    for stage, state, batch, added in _through(recipe, data, member):
-        states += tree_bytes(state)
-        block = resized((batch, added), block_size(batch.streams))
-        peak = max(peak, _STREAM_COPIES * tree_bytes(block))
-        if isinstance(stage, Gradient):
-            peak = max(peak, _descent_bytes(stage, state, batch))
-    return states + peak
+_USABLE_SHARE = 0.5  # Of the free memory. The rest allows for fragmentation and workspaces.
+_STREAMED_SHARE = 0.1  # For a streamed block. Two are on the device at a time.
+_MAX_STREAMED_BYTES = 2**25  # Larger blocks would only make the device wait longer for the first.
+_UNKNOWN_MEMORY = {"bytes_limit": 4 * 2**30, "bytes_in_use": 0}  # Some allocators do not say.
+_MARGIN = 1.5  # XLA orders operations for speed and copies to change layouts, so it needs more.
+# Sharing a batch must relieve a device of this much work in a step, measured by the memory that the
+# step goes through. That is about a millisecond on a large GPU, and an exchange costs a tenth of it.
+_WORTH_SHARING_BYTES = 2**28
 
 
-def leaves_read(stage: Transform, batch: Batch) -> tuple[bool, ...]:
-    """For each array of the batch, whether the stage's `fit` looks at its values."""
-    jaxpr = jax.make_jaxpr(lambda whole: stage.fit(whole))(batch).jaxpr
-    used = {id(value) for step in jaxpr.eqns for value in step.invars} | set(map(id, jaxpr.outvars))
-    return tuple(id(value) in used for value in jaxpr.invars)
+class MemoryPlan(NamedTuple):
+    """How a population uses its devices. See `Placement` for the first three fields."""
+
+    device_count: int
+    width: int
+    share_batch: bool
+    streamed_rows: int  # How many examples are streamed to a member at once; 0 if none are.
+    solve_on_host: bool
 
 
-def _keeps(stage: Stage) -> bool:
+def plan_memory(
+    recipe: Recipe,
+    data: Batch,
+    members: Sequence[Member],
+    count: int,
+    devices: Sequence[jax.Device],
+    execution: Execution,
+) -> MemoryPlan:
+    """Plans for `count` such members. In a job of several processes, process 0 plans for all."""
+    return MemoryPlan(*_plan(recipe, data, members, count, devices, execution))
+
+
+@on_main
+def _plan(
+    recipe: Recipe,
+    data: Batch,
+    members: Sequence[Member],
+    count: int,
+    devices: Sequence[jax.Device],
+    execution: Execution,
+) -> MemoryPlan:
+    needs, on_cpu = MemberMemory(recipe, data, members), devices[0].platform == "cpu"
+    free, data_bytes = _free_bytes(devices[0], execution.device_memory), tree_bytes(data)
+    usable = _USABLE_SHARE * free
+    on_demand = any(isinstance(stream, Uncut) for stream in data.streams.values())
+    cached = needs.cached if on_demand or free < math.inf else 0
+    streamed = on_demand or data_bytes + cached > usable
+    # A TPU has no float64. The estimate is generous, so a solve may take all the free memory.
+    solve_on_host = devices[0].platform == "tpu" or (free < math.inf and needs.solve > free)
+    share_batch = _shares_batch(needs, count, devices, execution.share_batch)
+
+    device_count = len(devices)
+    if not share_batch and jax.process_count() == 1:  # In a job, spare devices idle along.
+        device_count = min(count, device_count)
+        if on_cpu and device_count > 1:  # Each solves in the host's memory.
+            device_count = max(1, min(device_count, int(_host_bytes() // max(needs.solve, 1))))
+    each = count if share_batch else -(-count // device_count)
+    if execution.chunk or each == 1 or not backend.current().wide:
+        most = execution.chunk or 1  # On a CPU, `vmap` is slower than taking turns.
+    else:
+        room = usable if streamed else usable - data_bytes
+        on_device = needs.working + cached * (not streamed) + needs.solve * (not solve_on_host)
+        in_host = device_count * (cached * streamed + needs.solve * solve_on_host)
+        most = max(1, int(min(each, room / max(on_device, 1), _host_bytes() / max(in_host, 1))))
+    width = -(-each // -(-each // most))  # The chunks are as even as they can be.
+
+    block_bytes = min(_STREAMED_SHARE * free, _MAX_STREAMED_BYTES) / width
+    rows = max(1, int(block_bytes * len(data.labels) / (data_bytes + cached))) if streamed else 0
+    return MemoryPlan(device_count, width, share_batch, rows, solve_on_host)
+
+
+def _shares_batch(
+    needs: "MemberMemory", count: int, devices: Sequence[jax.Device], setting: str
+) -> bool:
+    """Whether all devices should share each batch, instead of each member having its own device."""
+    if count >= len(devices) or setting != "auto":
+        return count < len(devices) and setting == "always"
+    if not backend.current().wide and jax.process_count() == 1:
+        return 2 * count <= len(devices) and splits_well_on_cpu(needs.recipe)
+    return needs.work * (1 - count / len(devices)) > _WORTH_SHARING_BYTES
+
+
+def splits_well_on_cpu(recipe: Recipe) -> bool:
+    """Whether a CPU runs the recipe faster as several devices than as one.
+
+    One CPU device spreads a large matrix product over all cores, but runs a loop of small ones on a
+    single core. So several devices help only reservoirs and networks with small products.
+    """
+    return all(has_small_products(s.network) for s in recipe if isinstance(s, Gradient))
+
+
+def _free_bytes(device: jax.Device, gigabytes: float) -> float:
+    """Returns the limit that was set, or what the device has. A CPU uses host arrays in place."""
+    if gigabytes or device.platform == "cpu":
+        return 1e9 * gigabytes or math.inf
+    memory = device.memory_stats() or _UNKNOWN_MEMORY
+    return memory["bytes_limit"] - memory["bytes_in_use"]
+
+
+def check_host_memory(stage: str, needed: int, examples: int) -> None:
+    """Refuses a stage's values for all examples if they would take over half the host's memory."""
+    if needed > (allowed := _host_bytes()):
+        raise UserError(
+            f"The stage {stage} would hold {needed / 1e9:.1f} GB for {examples:,} windows, which "
+            f"is over the limit of {allowed / 1e9:.1f} GB, half of this machine's memory. Raise "
+            "data.stride, or lower split.train_fraction."
+        )
+
+
+def _host_bytes() -> float:
+    return _USABLE_SHARE * psutil.virtual_memory().total
+
+
+class _StageShapes(NamedTuple):
+    stage: Stage
+    state: State
+    inputs: Batch
+    outputs: Streams
+
+
+class MemberMemory:
+    """Estimates one member's device memory in bytes, from shapes alone and only when asked."""
+
+    def __init__(self, recipe: Recipe, data: Batch, members: Sequence[Member]) -> None:
+        self.recipe, self._data, self._member = recipe, shapes_of(data), members[0]
+        self._train_rows = max(len(member.train) for member in members)
+
+    @functools.cached_property
+    def cached(self) -> int:
+        """What grows with the data: the caches, and the most that one transform takes whole."""
+        last = max((n for n, stage in enumerate(self.recipe, 1) if _holds_all(stage)), default=0)
+        caches, whole = 0, 0
+        for stage, _, inputs, outputs in self._shapes(last):
+            if _holds_all(stage) and isinstance(stage, Transform):
+                read = jax.tree.leaves(inputs_read(stage.fit, inputs))
+                whole = max(whole, 2 * tree_bytes(list(compress(jax.tree.leaves(inputs), read))))
+            elif _holds_all(stage):
+                caches += tree_bytes(outputs)
+        return caches + whole
+
+    @functools.cached_property
+    def working(self) -> int:
+        """What does not grow: the states, and the most that a stage needs for a block or a step."""
+        states, peak = 0, 0
+        rows = min(block_size(self._data.streams), len(self._data.labels))
+        for stage, state, inputs, _ in self._all_shapes:
+            states += tree_bytes(state)
+            peak = max(peak, peak_bytes(stage.apply, state, shapes_of(inputs, rows)))
+            if isinstance(stage, Gradient):  # The best epoch's variables are a further copy.
+                peak = max(peak, self._step_bytes(stage, state, inputs) + tree_bytes(state))
+        return states + int(_MARGIN * peak)
+
+    @functools.cached_property
+    def solve(self) -> int:
+        """The most that a ridge solve needs."""
+        last = max((n for n, s in enumerate(self.recipe, 1) if isinstance(s, Solve)), default=0)
+        solves = (each for each in self._shapes(last) if isinstance(each.stage, Solve))
+        problems = (ridge_problem(each.stage, each.inputs, self._train_rows) for each in solves)  # type: ignore[arg-type]
+        return max((problem.memory_bytes for problem in problems), default=0)
+
+    @functools.cached_property
+    def work(self) -> int:
+        """A measure of the work that devices could share: the memory of the largest step."""
+        steps = [
+            self._step_bytes(stage, state, inputs) - 4 * tree_bytes(state)  # Each device has these.
+            for stage, state, inputs, _ in self._all_shapes
+            if isinstance(stage, Gradient)
+        ]
+        return max(steps, default=self.working)
+
+    def _step_bytes(self, stage: Gradient, variables: State, inputs: Batch) -> int:
+        tx = OPTIMIZERS[stage.training.optimizer](1.0)
+
+        def step(variables: State, optimizer: Any, batch: Batch) -> Any:
+            return train_step(stage, tx, variables, optimizer, batch, jax.random.key(0))
+
+        optimizer = jax.eval_shape(tx.init, trainable(stage, variables["params"]))
+        batch = shapes_of(inputs, min(stage.training.batch_size, self._train_rows))
+        return peak_bytes(step, variables, optimizer, batch)
+
+    @functools.cached_property
+    def _all_shapes(self) -> list[_StageShapes]:
+        return list(self._shapes(len(self.recipe)))
+
+    def _shapes(self, stage_count: int) -> Iterator[_StageShapes]:
+        batch = self._data
+        for stage in self.recipe[:stage_count]:
+            state = state_shapes(stage, batch, self._member)
+            outputs = jax.eval_shape(stage.apply, state, batch)
+            yield _StageShapes(stage, state, batch, outputs)
+            batch = batch.add(outputs)
+
+
+def _holds_all(stage: Stage) -> bool:
     if isinstance(stage, Transform):
         return not isinstance(stage.fit, Blockwise)
     return isinstance(stage, Map) and stage.cached
 
 
-def _through(
-    recipe: Recipe, data: Batch, member: Member
-) -> Iterator[tuple[Stage, State, Batch, Streams]]:
-    """Each stage, with the shapes of its state, of the data that it sees and of what it adds."""
-    batch = resized(data, len(data.labels))
-    for stage in recipe:
-        state = state_shapes(stage, batch, member)
-        added = jax.eval_shape(stage.apply, state, batch)
-        yield stage, state, batch, added
-        batch = batch.add(added)
-
-
 def state_shapes(stage: Stage, batch: Batch, member: Member) -> State:
-    """The shapes of what a stage would fit on this batch."""
+    """Returns the shapes of the state that a stage would fit on this batch."""
     match stage:
         case Transform():
             return jax.eval_shape(stage.fit, batch)
@@ -83,24 +247,76 @@ def state_shapes(stage: Stage, batch: Batch, member: Member) -> State:
             return {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}
 
 
-def _descent_bytes(stage: Gradient, variables: State, batch: Batch) -> int:
-    def saved_for_backward(variables: State, batch: Batch) -> Any:
-        def loss(params: State) -> jax.Array:
-            return batch_loss(params, stage, variables, batch, jax.random.key(0))[0]
-
-        return jax.vjp(loss, variables["params"])[1]
-
-    one_step = resized(batch, max(stage.training.batch_size, block_size(batch.streams)))
-    activations = tree_bytes(jax.eval_shape(saved_for_backward, variables, one_step))
-    return _WEIGHT_COPIES * tree_bytes(variables) + activations
+def ridge_problem(stage: Solve, inputs: Batch, examples: int) -> Ridge:
+    """Returns the shape of the stage's problem for members with up to so many training rows."""
+    blocks = tuple(stage.blocks()) if stage.blocks else ()
+    rounded = -(-examples // 64) * 64  # Data sets of nearly one size then share programs.
+    return Ridge(rounded, inputs.streams[stage.stream].shape[1], stage.classes, blocks)
 
 
-def resized(batch: Any, examples: int) -> Any:
-    """The shapes of a batch, or of its streams, with another number of examples."""
-    return jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct((examples, *leaf.shape[1:]), leaf.dtype), batch
-    )
+def peak_bytes(function: Callable, *args: Any) -> int:
+    """Returns the most bytes that are alive at once if the function's operations run in order."""
+    jaxpr = jax.make_jaxpr(lambda *inputs: function(*inputs))(*args).jaxpr
+    return _bytes_of(jaxpr.invars) + _peak_of_intermediates(jaxpr)
 
 
-def tree_bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+def _peak_of_intermediates(jaxpr: core.Jaxpr) -> int:
+    last_use = {id(v): number for number, eqn in enumerate(jaxpr.eqns) for v in eqn.invars}
+    last_use |= {id(variable): len(jaxpr.eqns) for variable in jaxpr.outvars}
+    freed, alive, peak = [0] * (len(jaxpr.eqns) + 1), 0, 0
+    for number, eqn in enumerate(jaxpr.eqns):
+        inner = max(map(_peak_of_intermediates, core.jaxprs_in_params(eqn.params)), default=0)
+        outputs = _bytes_of(eqn.outvars)
+        # A loop holds its stacked outputs beside one iteration. A call's peak includes its own.
+        peak = max(peak, alive + (inner + outputs if "length" in eqn.params else max(inner, outputs)))
+        for variable in eqn.outvars:
+            freed[last_use.get(id(variable), number)] += _bytes_of([variable])
+        alive += outputs - freed[number]
+    return peak
+
+
+def _bytes_of(variables: Sequence[Any]) -> int:
+    return tree_bytes([v.aval for v in variables if hasattr(v.aval, "dtype")])
+
+
+def inputs_read(function: Callable, inputs: Any) -> Any:
+    """Returns a tree like `inputs` that is true for each array on which the result depends."""
+    jaxpr = jax.make_jaxpr(lambda tree: function(tree))(inputs).jaxpr
+    needed = set(map(id, jaxpr.outvars))
+    for eqn in reversed(jaxpr.eqns):
+        if needed.intersection(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+    return jax.tree.unflatten(jax.tree.structure(inputs), [id(v) in needed for v in jaxpr.invars])
+
+
+@functools.lru_cache(maxsize=256)
+def streams_read(stages: Recipe, structure: Any, leaves: tuple) -> set[str]:
+    """Returns the raw streams on which fitting the last of `stages` depends.
+
+    Args:
+        stages: The fitted stages, and then the one to fit.
+        structure: With `leaves`, the shapes of one example and of the fitted stages' states.
+    """
+    *fitted, stage = stages
+
+    def fit(inputs: tuple[Batch, list]) -> Any:
+        batch, states = inputs
+        for earlier, state in zip(fitted, states, strict=True):
+            batch = batch.add(earlier.apply(state, batch))
+        match stage:
+            case Transform():
+                return stage.fit(batch)
+            case Map() if stage.init is None:
+                return stage.apply({}, batch)
+            case Gradient():
+                variables = stage.network.init(jax.random.key(0), batch, False)
+                logits, _ = stage.network.apply(
+                    variables, batch, True, rngs={"dropout": jax.random.key(0)}, mutable=True
+                )
+                return stage.loss(logits, batch), stage.network.apply(variables, batch, False)
+            case Solve():
+                return batch.streams[stage.stream]
+        return batch  # What a `Map` with a state reads is not known before that is drawn.
+
+    batch, _ = inputs_read(fit, jax.tree.unflatten(structure, leaves))
+    return {name for name, read in batch.streams.items() if read}

@@ -1,131 +1,422 @@
-"""Ridge regression with an intercept, for a grid of penalties from one factorisation.
+"""A ridge classifier whose penalty and confidence are chosen by cross-validation.
 
-It minimises `|X W + b - Y|² + penalty |W|²`. All of it is float64: in float32 the Gram sums
-alone put the weights far off at small penalties. It runs in JAX, on the device. `wide_ridge` is
-for the sizes at which a factorisation for each fold is too slow.
+It minimises `|X W + b - Y|² + penalty |W|²` for one-hot `Y`. Features arrive a block of rows at a
+time. The blocks that cross-validation needs are kept, the others go through `add_block`, and
+`solve` does the rest. Both are pure functions for one member, which the engine compiles and maps
+over a population. Trace them under `jax.enable_x64`: a float32 Cholesky factorisation returns NaN
+at penalties of 1e-4 and less.
+
+The shapes decide the form, and each form computes its Gram matrix once:
+
+| shapes | cross-validation | final fit |
+|---|---|---|
+| few features | a Gram matrix `X'X` for each fold | their sum |
+| more features than examples | a part of the kernel `X X'` | the whole kernel |
+| many of both | the kernel of a sample of rows | `X'X`, summed over blocks |
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import linalg
 
-from jaxhar.numerics.precision import float64
+# Above this many features, factorising `X'X` for every fold and penalty takes too long.
+_FEW_FEATURES = 2048
+# Cross-validation takes a sample of rows beyond these limits. The loss is a sum over examples, so
+# the best penalty hardly depends on their number.
+_MAX_KEPT_VALUES = 2**26  # With few features, where memory is the limit.
+_MAX_KERNEL_ROWS = {"plain": 2048, "blocks": 4096}  # With a kernel, whose cost grows as the cube.
+_MAX_TILES, _MIN_TILE_SIZE = 8, 256  # Along one side of a symmetric product.
+_MIN_DEVIATION = 0.01  # Of a block's mean, so a feature that hardly varies is not magnified.
+_CONSTANT = 1e-5  # A feature of order 1 that varies by less holds only rounding error.
+_INVERSE_TEMPERATURES = np.geomspace(0.25, 64, 33).astype(np.float32)
 
-_CHUNK_ROWS = 2048
+Tiles = list[list[jax.Array]]  # The lower triangle of a symmetric matrix, row by row.
 
 
-class RidgePath(NamedTuple):
-    weights: np.ndarray  # [penalties, features, targets]
-    intercepts: np.ndarray  # [penalties, targets]
+@dataclass(frozen=True)
+class Ridge:
+    """The shape of a problem, which all members of a population share.
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """`[examples, features]` to `[penalties, examples, targets]`."""
-        return np.tensordot(x, self.weights, (1, 1)).swapaxes(0, 1) + self.intercepts[:, None]
-
-
-def ridge_paths(
-    x: np.ndarray,
-    y: np.ndarray,
-    penalties: Sequence[float],
-    folds: np.ndarray,
-    leave_out: Sequence[int],
-) -> list[RidgePath]:
-    """Fits `x [examples, features]` to `y [examples, targets]` at every penalty.
-
-    The first path is on all examples; then comes one without each fold in `leave_out`.
+    With `feature_blocks`, the size and weight of each block of features, the features are first
+    standardised and then scaled so that each block's variances sum to its share of the weights.
+    Examples then have a mean squared norm of 1, so the same penalties suit any data set.
     """
-    chex.assert_rank([x, y, folds], [2, 2, 1])
-    chex.assert_equal_shape_prefix([x, y, folds], 1)
-    centre = x.mean(axis=0, dtype=np.float64)
-    solve = _dual_paths if x.shape[1] > len(x) else _primal_paths
-    with float64():
-        grid = np.asarray(penalties, np.float64)
-        paths = jax.device_get(list(solve(x, centre, y.astype(np.float64), grid, folds, leave_out)))
-    return [RidgePath(weights, intercepts - centre @ weights) for weights, intercepts in paths]
+
+    examples: int  # The most that any member has.
+    features: int
+    classes: int
+    feature_blocks: tuple[tuple[int, float], ...] = ()
+
+    @property
+    def dual(self) -> bool:
+        """Whether the final fit solves for a coefficient per example instead of per feature."""
+        return self.features > self.examples
+
+    @property
+    def gram_per_fold(self) -> bool:
+        """Whether cross-validation uses `X'X` instead of the kernel."""
+        return not self.dual and self.features <= _FEW_FEATURES
+
+    @property
+    def sample_size(self) -> int:
+        """About the most rows that cross-validation uses."""
+        if self.features <= _FEW_FEATURES:
+            return _MAX_KEPT_VALUES // self.features
+        return _MAX_KERNEL_ROWS["blocks" if self.feature_blocks else "plain"]
+
+    @property
+    def product_dtype(self) -> Any:
+        """Float32 sums are exact enough for scaled features, whose penalties are large."""
+        return np.float32 if self.feature_blocks else np.float64
+
+    @property
+    def memory_bytes(self) -> int:
+        """An estimate of the most device memory that one member's solve takes."""
+        sample = min(self.examples, self.sample_size)
+        kept, side = (self.examples,) * 2 if self.dual else (sample, self.features)
+        width = np.dtype(self.product_dtype).itemsize
+        matrices = 16 if self.gram_per_fold else 3
+        selection = 0 if self.gram_per_fold else 3 * sample**2
+        return (4 + width) * kept * self.features + 8 * (matrices * side**2 + selection)
 
 
-def _primal_paths(
-    x: np.ndarray,
-    centre: np.ndarray,
-    y: np.ndarray,
-    penalties: np.ndarray,
-    folds: np.ndarray,
-    leave_out: Sequence[int],
-) -> Iterator[tuple[jax.Array, jax.Array]]:
-    grams = {fold: _gram(x, centre, y, np.flatnonzero(folds == fold)) for fold in np.unique(folds)}
-    whole = np.sum(list(grams.values()), axis=0)
-    for gram in [whole, *(whole - grams[fold] for fold in leave_out)]:
-        yield _solve_primal(gram, penalties, features=x.shape[1])
+class Folds(NamedTuple):
+    """How one member's first rows, which are the sample, are cross-validated."""
+
+    held_out: Any  # [sample]: the fold in which a row is held out, or -1 for none.
+    # [groups, most rows], padded with `sample`. For a kernel, each fold's training rows. Otherwise
+    # each fold's own rows, and then any that are never held out.
+    rows: Any
 
 
-def _gram(x: np.ndarray, centre: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`Z'Z` for `Z = [x - centre, y, 1]`, summed by chunks."""
-    total = np.zeros((x.shape[1] + y.shape[1] + 1,) * 2)
-    for chunk in np.array_split(rows, -(-len(rows) // _CHUNK_ROWS)):
-        z = np.column_stack([x[chunk] - centre, y[chunk], np.ones(len(chunk))])
-        total += z.T @ z
-    return total
+class Block(NamedTuple):
+    """Some rows of one member's training data."""
+
+    features: jax.Array  # [rows, features]
+    labels: jax.Array  # [rows]
+    real: jax.Array  # [rows], false for padding.
 
 
-@jax.jit(static_argnames="features")
-def _solve_primal(gram: jax.Array, penalties: jax.Array, features: int) -> tuple:
-    count = gram[-1, -1]
-    mean = gram[-1, :-1] / count
-    centred = gram[:features, :-1] - count * jnp.outer(mean[:features], mean)
-    weights = _shrunk_solve(centred[:, :features], centred[:, features:], penalties)
-    return weights, mean[features:] - mean[:features] @ weights
+class Readout(NamedTuple):
+    """The fitted classifier, whose logits are `x @ kernel + bias`."""
+
+    kernel: Any  # [features, classes]
+    bias: Any  # [classes]
+    chosen: Any  # The index of the chosen penalty.
+    accuracies: Any  # [penalties], out of fold.
+    confusion: Any  # [classes, classes], out of fold at the chosen penalty.
+    finite_features: Any
 
 
-def _dual_paths(
-    x: np.ndarray,
-    centre: np.ndarray,
-    y: np.ndarray,
-    penalties: np.ndarray,
-    folds: np.ndarray,
-    leave_out: Sequence[int],
-) -> Iterator[tuple[jax.Array, jax.Array]]:
-    centred = jnp.asarray(x - centre)
-    kernel = centred @ centred.T
-    for used in [np.ones(len(x)), *(1.0 * (folds != fold) for fold in leave_out)]:
-        yield _solve_dual(centred, kernel, y, used, penalties)
+def arrange_rows(ridge: Ridge, folds: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[Folds]]:
+    """Orders each member's rows so that the sample for cross-validation comes first.
 
+    Args:
+        ridge: The shape of the problem.
+        folds: For each member, the fold of each training row. Rows of fold -1 are never held out.
 
-@jax.jit
-def _solve_dual(
-    x: jax.Array, kernel: jax.Array, y: jax.Array, used: jax.Array, penalties: jax.Array
-) -> tuple:
-    """Solves on the examples where `used` is 1, so that all folds share one shape."""
-    share = used / used.sum()
-
-    def centre_rows(rows: jax.Array) -> jax.Array:
-        return used[:, None] * (rows - share @ rows)
-
-    duals = _shrunk_solve(centre_rows(centre_rows(kernel).T), centre_rows(y), penalties)
-    weights = jnp.einsum("nf,pnt->pft", centre_rows(x), duals)
-    return weights, share @ y - (share @ x) @ weights
-
-
-def _shrunk_solve(matrix: jax.Array, right: jax.Array, penalties: jax.Array) -> jax.Array:
-    """`(matrix + penalty I)^-1 right` for each penalty: `[penalties, size, targets]`.
-
-    With `matrix = Q T Q'` and `T` tridiagonal, a penalty only shifts `T`'s diagonal. That is
-    the first step of `eigh`, and well under half its cost. A lone penalty takes Cholesky.
+    Returns:
+        For each member, a permutation of its rows and its `Folds`, padded to one shape.
     """
-    if len(penalties) == 1:
-        factor = jax.scipy.linalg.cho_factor(matrix + penalties * jnp.eye(len(matrix)), lower=True)
-        return jax.scipy.linalg.cho_solve(factor, right)[None]
-    reflectors, diagonal, beside, scales = linalg.tridiagonal(matrix, lower=True)
-    inner = linalg.householder_product(reflectors[1:, :-1], scales)
-    rotation = jnp.eye(len(matrix), dtype=matrix.dtype).at[1:, 1:].set(inner)
-    below, above, rotated = jnp.pad(beside, (1, 0)), jnp.pad(beside, (0, 1)), rotation.T @ right
-    # In turn: on a CPU a batched LAPACK call waits on its own thread pool, and two deadlock it.
-    solved = jax.lax.map(
-        lambda penalty: linalg.tridiagonal_solve(below, diagonal + penalty, above, rotated),
-        penalties,
+    orders, samples = [], []
+    for member_folds in folds:
+        order, count = _sample_first(member_folds, ridge.sample_size)
+        names = np.unique(member_folds[member_folds >= 0])
+        sample = member_folds[order[:count]]
+        orders.append(order)
+        samples.append(np.where(sample < 0, -1, np.searchsorted(names, sample)))
+    groups = [*range(1 + max(sample.max() for sample in samples))]
+    if ridge.gram_per_fold:
+        groups += [-1] * any((sample < 0).any() for sample in samples)
+    belongs = np.equal if ridge.gram_per_fold else np.not_equal
+    tables = [[np.flatnonzero(belongs(sample, group)) for group in groups] for sample in samples]
+    # Rounding up lets problems of nearly the same size share a compiled program.
+    length = -(-max(map(len, samples)) // 8) * 8
+    width = -(-max(len(rows) for table in tables for rows in table) // 32) * 32
+
+    def padded(values: np.ndarray, size: int, filler: int) -> np.ndarray:
+        return np.pad(values, (0, size - len(values)), constant_values=filler).astype(np.int32)
+
+    return orders, [
+        Folds(padded(sample, length, -1), np.stack([padded(rows, width, length) for rows in table]))
+        for sample, table in zip(samples, tables, strict=True)
+    ]
+
+
+def _sample_first(folds: np.ndarray, sample_size: int) -> tuple[np.ndarray, int]:
+    """Returns the order and the size of the sample, in which every fold has a row."""
+    if len(folds) <= sample_size:
+        return np.arange(len(folds)), len(folds)
+    shuffled = np.random.default_rng(0).permutation(len(folds))
+    sampled = np.arange(len(folds)) < sample_size
+    sampled |= np.isin(shuffled, np.unique(folds, return_index=True)[1])
+    return shuffled[np.argsort(~sampled, kind="stable")], int(sampled.sum())
+
+
+def add_block(ridge: Ridge, first: Block, block: Block, skip: Any, gram: Tiles | None) -> Tiles:
+    """Adds the Gram matrix of a block, but for its first `skip` rows, to the sum so far.
+
+    `first` is the member's first block, from which all blocks take the same rough mean.
+    """
+    real = block.real & (jnp.arange(len(block.real)) >= skip)
+    tiles = _gram_tiles(ridge, first, block._replace(real=real))
+    return tiles if gram is None else jax.tree.map(jnp.add, gram, tiles)
+
+
+def solve(
+    ridge: Ridge, kept: Sequence[Block], gram: Tiles | None, folds: Folds, penalties: jax.Array
+) -> Readout:
+    """Chooses a penalty by cross-validation, fits on all rows, and calibrates the logits.
+
+    Args:
+        ridge: The shape of the problem.
+        kept: The blocks that hold the sample, or all blocks if the form is dual.
+        gram: The result of `add_block` for all rows, or with `gram_per_fold` for those outside the
+            sample. None if there are none, or the form is dual.
+        folds: From `arrange_rows`.
+        penalties: `[penalties]`, in float64.
+    """
+    sample = _first_rows(kept, len(folds.held_out))
+    if ridge.dual:
+        scores, fit, finite = _dual_form(ridge, kept, sample, folds, penalties)
+    else:
+        scores, fit, finite = _primal_form(ridge, kept[0], sample, gram, folds, penalties)
+    scores, tested = scores.astype(jnp.float32), (folds.held_out >= 0).astype(jnp.float32)
+    hits = scores.argmax(axis=-1) == sample.labels
+    solved = jnp.isfinite(scores).all(axis=(1, 2))
+    accuracies = jnp.where(solved, jnp.sum(hits * tested, axis=-1, dtype=float), 0)
+    accuracies /= tested.sum(dtype=float)
+    if ridge.feature_blocks:  # The Brier score is steadier than a count of errors.
+        costs = jax.vmap(lambda each: _brier_score(each, sample.labels, tested))(scores)
+    else:
+        costs = -accuracies
+    costs = jnp.where(solved, costs, jnp.inf)
+    chosen = jnp.where(costs == costs.min(), penalties, -jnp.inf).argmax()  # The largest of ties.
+    scale = inverse_temperature(scores[chosen], sample.labels, tested)
+    weights, intercept = fit(penalties[chosen])
+    confusion = jnp.zeros((ridge.classes,) * 2, jnp.int32)
+    confusion = confusion.at[sample.labels, scores[chosen].argmax(axis=-1)].add(tested > 0)
+    kernel, bias = (scale * weights).astype(jnp.float32), (scale * intercept).astype(jnp.float32)
+    return Readout(kernel, bias, chosen, accuracies, confusion, finite)
+
+
+def inverse_temperature(scores: jax.Array, labels: jax.Array, weights: jax.Array) -> jax.Array:
+    """Returns the factor on `scores [rows, classes]` whose softmax best fits the weighted labels.
+
+    As in Platt scaling, the targets stop short of certainty, so that the factor stays finite.
+    """
+    smoothing = 1 / (weights.sum() + 2)
+    scores = scores - scores.max(axis=-1, keepdims=True)
+    true_scores = jnp.take_along_axis(scores, labels[:, None], axis=-1)[:, 0]
+    target = jnp.sum(weights * ((1 - smoothing) * true_scores + smoothing * scores.mean(axis=-1)))
+    grid = jnp.asarray(_INVERSE_TEMPERATURES)
+    log_sums = jnp.log(jnp.exp(grid[:, None, None] * scores.T).sum(axis=1))
+    return grid[jnp.argmin((log_sums * weights).sum(axis=-1) - grid * target)]
+
+
+def _brier_score(scores: jax.Array, labels: jax.Array, weights: jax.Array) -> jax.Array:
+    probabilities = jax.nn.softmax(inverse_temperature(scores, labels, weights) * scores)
+    errors = probabilities - jax.nn.one_hot(labels, scores.shape[-1], dtype=scores.dtype)
+    return jnp.sum(weights[:, None] * jnp.square(errors))
+
+
+# Each form returns the held-out scores `[penalties, sample, classes]`, a function from a penalty
+# to the final weights and intercept, and whether the features were finite.
+
+
+def _primal_form(
+    ridge: Ridge, first: Block, sample: Block, rest: Tiles | None, folds: Folds, penalties: Any
+) -> tuple[jax.Array, Any, jax.Array]:
+    size, shift = ridge.features, _shift(first)
+    gram: Any = 0 if rest is None else _assemble(rest)
+    if ridge.gram_per_fold:
+
+        def gram_of(rows: jax.Array) -> jax.Array:
+            block = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="fill", fill_value=0), sample)
+            return _assemble(_gram_tiles(ridge, first, block)).astype(float)
+
+        fold_grams = jax.lax.map(gram_of, folds.rows)
+        gram += (sample_gram := fold_grams.sum(axis=0))
+    count = gram[-1, -1].astype(float)
+    offset = gram[-1, :size] / count
+    variance = jnp.diagonal(gram)[:size] / count - jnp.square(offset)
+    gains = _feature_gains(ridge, variance)
+
+    def fit_on(gram: jax.Array, penalties: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns weights `[penalties, features, classes]`, and intercepts for shifted features."""
+        total = gram[-1, -1].astype(float)
+        mean = gram[-1, :-1] / total
+        centred = gram[:size, :-1] - total * jnp.outer(mean[:size], mean)
+        matrix, right = centred[:, :size] * jnp.outer(gains, gains), centred[:, size:]
+        weights = gains[:, None] * _shifted_solves(matrix, gains[:, None] * right, penalties)
+        return weights, mean[size:] - mean[:size] @ weights
+
+    def fit(penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
+        (weights,), (intercept,) = fit_on(gram, penalty[None])
+        return weights, intercept - shift @ weights
+
+    def held_out_scores(group: tuple[jax.Array, jax.Array]) -> jax.Array:
+        fold_gram, rows = group
+        weights, intercepts = fit_on(sample_gram - fold_gram, penalties)
+        x = sample.features.at[rows].get(mode="clip").astype(float) - shift
+        return jnp.einsum("nf,pfc->npc", x, weights) + intercepts
+
+    if ridge.gram_per_fold:
+        by_fold = jax.lax.map(held_out_scores, (fold_grams, folds.rows))
+        scores = jnp.zeros((len(folds.held_out), *by_fold.shape[2:]))
+        scores = scores.at[folds.rows].set(by_fold, mode="drop")
+        scores = jnp.where(folds.held_out[:, None, None] >= 0, scores, 0).swapaxes(0, 1)
+    else:
+        rows = _standardise(ridge, sample, shift + offset, gains)
+        kernel = _assemble(_tile_products(_tiles_of(rows, axis=0), axis=1))
+        scores = _kernel_scores(ridge, kernel, sample.labels, folds, penalties)
+    return scores, fit, jnp.isfinite(variance).all()
+
+
+def _dual_form(
+    ridge: Ridge, blocks: Sequence[Block], sample: Block, folds: Folds, penalties: jax.Array
+) -> tuple[jax.Array, Any, jax.Array]:
+    real = jnp.concatenate([block.real for block in blocks])
+    labels, shift = jnp.concatenate([block.labels for block in blocks]), _shift(blocks[0])
+
+    def moment(power: int) -> jax.Array:
+        parts = (jnp.where(b.real[:, None], b.features - shift, 0) ** power for b in blocks)
+        return sum(part.sum(axis=0).astype(float) for part in parts) / real.sum()
+
+    offset = moment(1)
+    variance = moment(2) - jnp.square(offset)
+    mean, gains = shift + offset, _feature_gains(ridge, variance)
+    rows = [_standardise(ridge, block, mean, gains) for block in blocks]
+    step = -(-len(rows) // _MAX_TILES)
+    rows = [jnp.concatenate(rows[start : start + step]) for start in range(0, len(rows), step)]
+    kernel = _assemble(_tile_products(rows, axis=1))
+
+    def fit(penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
+        (duals,), (intercept,) = _kernel_fit(ridge, kernel, labels, real, penalty[None])
+        edges = np.cumsum([len(part) for part in rows])[:-1]
+        parts = zip(jnp.split(duals.astype(kernel.dtype), edges), rows, strict=True)
+        weights = gains[:, None] * sum(jnp.dot(d.T, x, precision="highest") for d, x in parts).T  # type: ignore[union-attr]
+        return weights, intercept - mean @ weights
+
+    size = len(folds.held_out)
+    scores = _kernel_scores(ridge, kernel[:size, :size], sample.labels, folds, penalties)
+    return scores, fit, jnp.isfinite(variance).all()
+
+
+def _kernel_scores(
+    ridge: Ridge, kernel: jax.Array, labels: jax.Array, folds: Folds, penalties: jax.Array
+) -> jax.Array:
+    """Returns what a fit without each row's fold predicts for it, `[penalties, rows, classes]`."""
+
+    def add_fold(scores: jax.Array, fold: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        number, rows = fold
+        columns = kernel.at[rows].get(mode="clip")
+        part, part_labels = columns.at[:, rows].get(mode="clip"), labels.at[rows].get(mode="clip")
+        duals, intercepts = _kernel_fit(ridge, part, part_labels, rows < len(kernel), penalties)
+        predicted = jnp.einsum("tn,ptc->pnc", columns.astype(float), duals) + intercepts[:, None]
+        return jnp.where((folds.held_out == number)[:, None], predicted, scores), None
+
+    start = jnp.zeros((len(penalties), len(kernel), ridge.classes))
+    return jax.lax.scan(add_fold, start, (jnp.arange(len(folds.rows)), folds.rows))[0]
+
+
+def _kernel_fit(
+    ridge: Ridge, kernel: jax.Array, labels: jax.Array, real: jax.Array, penalties: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns dual coefficients `[penalties, rows, classes]` and intercepts for the real rows.
+
+    With `M = K + penalty I`, the intercept is `b = 1'M⁻¹Y / 1'M⁻¹1` and the coefficients are
+    `M⁻¹(Y - b)`. They sum to zero, so adding 1 to `K` changes nothing, and it keeps the kernel of
+    centred features from being singular.
+    """
+    matrix = jnp.where(real[:, None] & real, kernel.astype(float) + 1, 0)
+    solved = _shifted_solves(matrix, real[:, None] * _targets(ridge, labels, float), penalties)
+    by_targets, by_ones = solved[..., :-1], solved[..., -1:]
+    intercepts = by_targets.sum(axis=1) / by_ones.sum(axis=1)
+    return by_targets - by_ones * intercepts[:, None], intercepts
+
+
+def _shifted_solves(matrix: jax.Array, right: jax.Array, penalties: jax.Array) -> jax.Array:
+    """Returns `(matrix + penalty I)⁻¹ right` for each penalty, or NaN where that is singular.
+
+    The penalties take turns. One factorisation fills a GPU, and on a CPU two batched LAPACK calls
+    can deadlock, since each waits on XLA's own thread pool.
+    """
+
+    def solve_one(penalty: jax.Array) -> jax.Array:
+        shifted = jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + penalty, matrix)
+        # LAPACK stores columns first, so the transpose spares it a copy.
+        factor = jax.lax.linalg.cholesky(shifted.T, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), right)
+
+    if len(penalties) == 1:  # Outside a loop, XLA need not keep `matrix` beside its factor.
+        return solve_one(penalties[0])[None]
+    return jax.lax.map(solve_one, penalties)
+
+
+def _feature_gains(ridge: Ridge, variance: jax.Array) -> jax.Array:
+    """Returns a factor for each feature. Constant features get 0, and their blocks no weight."""
+    if not ridge.feature_blocks:
+        return jnp.ones_like(variance)
+    sizes, weights = map(np.array, zip(*ridge.feature_blocks, strict=True))
+    in_block = jnp.repeat(jnp.eye(len(sizes)), sizes, axis=0, total_repeat_length=sizes.sum())
+    deviation = jnp.sqrt(jnp.maximum(variance, 0))
+    floor = in_block @ (_MIN_DEVIATION * (deviation @ in_block) / sizes)
+    gains = jnp.where(deviation > _CONSTANT, 1 / jnp.maximum(deviation, floor), 0)
+    totals = jnp.square(gains * deviation) @ in_block
+    shares = weights * (totals > 0)
+    scales = jnp.where(totals > 0, jnp.sqrt(shares / shares.sum() / totals), 0)
+    return gains * (in_block @ scales)
+
+
+def _shift(first: Block) -> jax.Array:
+    """A rough mean. Subtracting it keeps sums of squares from cancelling far from zero."""
+    return first.features.mean(axis=0)
+
+
+def _standardise(ridge: Ridge, block: Block, mean: jax.Array, gains: jax.Array) -> jax.Array:
+    x, mean, gains = (part.astype(ridge.product_dtype) for part in (block.features, mean, gains))
+    return jnp.where(block.real[:, None], (x - mean) * gains, 0)
+
+
+def _targets(ridge: Ridge, labels: jax.Array, dtype: Any) -> jax.Array:
+    """Returns `[Y, 1]`, of shape `[rows, classes + 1]`."""
+    one_hot = jax.nn.one_hot(labels, ridge.classes, dtype=dtype)
+    return jnp.pad(one_hot, ((0, 0), (0, 1)), constant_values=1)
+
+
+def _first_rows(blocks: Sequence[Block], count: int) -> Block:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:count], *blocks)
+
+
+def _gram_tiles(ridge: Ridge, first: Block, block: Block) -> Tiles:
+    """Returns `Z'Z` for `Z = [X - shift, Y, 1]`, which holds every sum that a fit needs."""
+    x = block.features.astype(ridge.product_dtype) - _shift(first)
+    parts = [*_tiles_of(x, axis=1), _targets(ridge, block.labels, x.dtype)]
+    return _tile_products([jnp.where(block.real[:, None], part, 0).T for part in parts], axis=1)
+
+
+def _tiles_of(x: jax.Array, axis: int) -> list[jax.Array]:
+    count = min(_MAX_TILES, max(1, x.shape[axis] // _MIN_TILE_SIZE))
+    edges = np.linspace(0, x.shape[axis], count + 1).astype(int)
+    return [jax.lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in pairwise(edges)]
+
+
+def _tile_products(parts: Sequence[jax.Array], axis: int) -> Tiles:
+    """XLA has no symmetric product, so computing only these tiles saves nearly half the work."""
+    return [
+        [jnp.tensordot(row, column, (axis, axis), precision="highest") for column in parts[: i + 1]]
+        for i, row in enumerate(parts)
+    ]
+
+
+def _assemble(tiles: Tiles) -> jax.Array:
+    count = len(tiles)
+    return jnp.block(
+        [[tiles[i][j] if j <= i else tiles[j][i].T for j in range(count)] for i in range(count)]
     )
-    return jnp.einsum("ij,pjt->pit", rotation, solved)
