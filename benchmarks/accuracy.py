@@ -18,7 +18,7 @@ from benchmarks.jobs import markdown, timed
 from benchmarks.networks import time_command
 from jaxhar.core.cli import run
 from jaxhar.data.windows import Windows
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.material import Material

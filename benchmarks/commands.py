@@ -18,7 +18,7 @@ from benchmarks.predicting import PEOPLE, RATE, write_recording
 from benchmarks.records import attempt
 from benchmarks.target_tables import seconds
 from jaxhar.core.cli import run
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name
 from jaxhar.report.progress import say
 
 MINUTES = 2, 20  # Of each person.

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.experiments.config import Config

@@ -13,8 +13,7 @@ import numpy as np
 
 from benchmarks.jobs import markdown, timed
 from jaxhar.core.cli import run
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name, start_jax
 from jaxhar.layers.mobilenet import MobileNetV2
 from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
 

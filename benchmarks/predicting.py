@@ -20,7 +20,7 @@ from pyarrow import csv
 
 import jaxhar
 from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name
 
 RATE = 50
 CHANNELS = [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]

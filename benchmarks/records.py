@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.contenders import Result
 from jaxhar.core.files import write_json
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name
 from jaxhar.report.progress import say
 
 

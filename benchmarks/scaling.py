@@ -27,7 +27,7 @@ from pyarrow import parquet
 from benchmarks import reading
 from benchmarks.jobs import markdown
 from jaxhar.core.cli import run
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name
 
 WINDOWS, WINDOW, CHANNELS, PEOPLE, CLASSES = 10_299, 128, 9, 30, 6  # As in UCI-HAR.
 HARTH, HARTH_ROWS = "harth", 6_500_000

@@ -22,8 +22,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 from benchmarks.jobs import head, markdown, preprocessed, timed, write_job
 from benchmarks.networks import time_command
 from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
-from jaxhar.engine.cores import device_name
 from jaxhar.engine.initial import initial_variables
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.config_file import read_config_file
 from jaxhar.experiments.folder import RunFolder
 from jaxhar.experiments.library import Library

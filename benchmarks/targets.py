@@ -26,8 +26,7 @@ from benchmarks.measuring import Bench, peak
 from benchmarks.records import Records
 from benchmarks.target_tables import ratio_tables, restart_table, search_table
 from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name, start_jax
 
 # name: (heading, what is timed)
 ROWS = {

@@ -24,7 +24,7 @@ def main(argv: Sequence[str]) -> None:
             "Export needs onnx and onnxruntime. Run pip install '.[export]' in jaxhar's folder."
         )
 
-    from jaxhar.engine.compilation import start_jax
+    from jaxhar.engine.runtime import start_jax
     from jaxhar.inference.model import (
         DEPLOYED,
         SAW_EVERYONE,

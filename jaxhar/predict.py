@@ -40,7 +40,7 @@ def main(argv: Sequence[str]) -> None:
     outputs = Outputs(flags.output)
     outputs.check(flags.input, flags.labels)
     with start_painter() as painter:
-        from jaxhar.engine.compilation import start_jax
+        from jaxhar.engine.runtime import start_jax
         from jaxhar.inference.deciding import Choices
         from jaxhar.inference.outcome import describe
         from jaxhar.inference.predictor import load

@@ -15,7 +15,7 @@ from jaxhar.core.cli import (
     run,
 )
 from jaxhar.core.files import user_path
-from jaxhar.engine.job import as_job
+from jaxhar.engine.distributed import as_job
 
 PAPERS = ("parnet", "ahdan", "cbam", "two_stream", "drtn")
 SEEDS = {"quick": 2, "paper": 3}

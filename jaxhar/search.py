@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxhar.core.cli import config_parser, parse_with_overrides, run
 from jaxhar.core.files import user_path
-from jaxhar.engine.job import as_job
+from jaxhar.engine.distributed import as_job
 
 
 def parser() -> argparse.ArgumentParser:

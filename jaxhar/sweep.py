@@ -13,7 +13,7 @@ from jaxhar.core.cli import (
     run,
 )
 from jaxhar.core.files import user_path
-from jaxhar.engine.job import as_job
+from jaxhar.engine.distributed import as_job
 
 
 def axis(text: str) -> tuple[str, list[str]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhar.data.recording import Dataset, Recording, Run, Stream
 from jaxhar.data.windows import Windows
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 
 OWN_MODEL = str(Path(__file__).parent / "models" / "own_model.py")
 CLASSES = {"run": 3.0, "sit": 0.3, "walk": 1.2}  # Hz

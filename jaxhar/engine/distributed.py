@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from jaxhar.core import processes
-from jaxhar.core.command import Command
+from jaxhar.core.cli import Command
 from jaxhar.core.errors import UserError
 
 _COUNT, _ID, _COORDINATOR = "JAXHAR_PROCESSES", "JAXHAR_PROCESS_ID", "JAXHAR_COORDINATOR"

@@ -13,12 +13,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxhar.engine.compilation import jit_for_setup
 from jaxhar.engine.members import stage_key
+from jaxhar.engine.runtime import host_device, jit_for_setup
 from jaxhar.features.batch import Batch
 from jaxhar.features.draws import NOTES, Draw
 from jaxhar.models.stages import Gradient, State, widths_of, with_widths
-from jaxhar.numerics.precision import precise_device
 
 Path = tuple[str, ...]
 
@@ -44,7 +43,7 @@ def _drawn(network: nn.Module, stage: str, seed: int, example: Batch) -> dict[Pa
         for path, draw in draws.items()
     }
     if rest := tuple(path for path in shapes if path not in draws):
-        with jax.default_device(precise_device()):
+        with jax.default_device(host_device()):
             arrays |= jax.device_get(_by_flax((network, stage, rest), np.uint32(seed), example))
     return arrays
 

@@ -14,7 +14,7 @@ import jax
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import lock_folder
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.folder import RunFolder
 from jaxhar.experiments.identity import what_is_learned

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.options import items
-from jaxhar.engine.descent import OPTIMIZERS
+from jaxhar.engine.optimizer import OPTIMIZERS
 from jaxhar.models.catalog import own_file
 
 MOST_SEEDS = 1024

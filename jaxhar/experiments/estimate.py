@@ -8,9 +8,9 @@ from datetime import timedelta
 import jax
 import jax.numpy as jnp
 
-from jaxhar.engine.cores import device_name
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.memory import state_shapes
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.cells import Cell, populations
 from jaxhar.experiments.members import first_member, refits, roles
 from jaxhar.experiments.operations import product_operations

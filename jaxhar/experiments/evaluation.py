@@ -11,7 +11,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.compatibility import conform
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.windows import index_windows
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments import scoring
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.folder import RunFolder

@@ -14,10 +14,10 @@ from jaxhar.data.stretches import clip_length
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, Windows, whole_recordings
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.feed import as_batch, round_up
+from jaxhar.engine.data import as_batch, round_up
 from jaxhar.engine.members import Member, Progress
 from jaxhar.engine.population import train_population
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments import refitting
 from jaxhar.experiments.config import Config, part
 from jaxhar.models.catalog import build_recipe

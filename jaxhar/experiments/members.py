@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.splits import Split
-from jaxhar.engine.chunk import EpochReport, Execution
-from jaxhar.engine.members import Member, Progress
+from jaxhar.engine.chunk import Execution
+from jaxhar.engine.members import EpochReport, Member, Progress
 from jaxhar.engine.population import train_population
 from jaxhar.experiments import refitting
 from jaxhar.experiments.config import part

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhar.data.storage import joined
 from jaxhar.data.windows import Windows
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.experiments.material import Material
 from jaxhar.features.batch import Batch

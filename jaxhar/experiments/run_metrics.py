@@ -10,8 +10,8 @@ import numpy as np
 from jaxhar.core.errors import listing
 from jaxhar.data.splits import SplitOptions
 from jaxhar.data.summary import summarise
-from jaxhar.engine.cores import device_name
 from jaxhar.engine.members import Progress
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments import scoring
 from jaxhar.experiments.material import split_options
 from jaxhar.experiments.members import Outcome

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxhar.core.errors import LaterFormatError, UserError, say
 from jaxhar.core.files import lock_folder
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.folder import RunFolder
 from jaxhar.experiments.library import Library

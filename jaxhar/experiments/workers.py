@@ -11,7 +11,7 @@ import jax
 from threadpoolctl import ThreadpoolController
 
 from jaxhar.core.errors import UserError
-from jaxhar.engine.chunk import EpochReport
+from jaxhar.engine.members import EpochReport
 from jaxhar.experiments.members import Devices, OnEpoch
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from jaxhar.core.files import user_path
 from jaxhar.data.adapting import units_of
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Windows
-from jaxhar.engine.prediction import Resident
+from jaxhar.engine.prediction import ModelOnDevices
 from jaxhar.inference import arrays
 from jaxhar.inference.deciding import Choices, check_stride
 from jaxhar.inference.examples import example_blocks
@@ -130,12 +130,12 @@ class Predictor:
         return WindowStream(intakes, self.classes, judge, self.window, stride or self.stride)
 
     @cached_property
-    def _by_blocks(self) -> Resident:
-        return Resident(self.model.recipe, self.model.state)
+    def _by_blocks(self) -> ModelOnDevices:
+        return ModelOnDevices(self.model.recipe, self.model.state)
 
     @cached_property
-    def _singly(self) -> Resident:
-        return Resident(self.model.recipe, self.model.state, singly=True)
+    def _singly(self) -> ModelOnDevices:
+        return ModelOnDevices(self.model.recipe, self.model.state, singly=True)
 
     def _restoring(self, intakes: Mapping[str, arrays.Intake]) -> Restore:
         spectra = self.usage.profile.spectra

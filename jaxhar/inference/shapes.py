@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.features.batch import Batch
 from jaxhar.models.stages import LOGITS, Gradient, Recipe, State
 from jaxhar.models.task import Task

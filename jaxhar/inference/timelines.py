@@ -10,7 +10,7 @@ import numpy as np
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.recording import VIDEO, Dataset, Recording
 from jaxhar.data.windows import Index, Windows, cut_windows
-from jaxhar.engine.prediction import Resident
+from jaxhar.engine.prediction import ModelOnDevices
 from jaxhar.inference.assembly import Piece, assemble
 from jaxhar.inference.deciding import Answers, Choices, decide
 from jaxhar.inference.restoring import recorded_rates
@@ -26,7 +26,7 @@ _FEWEST_TO_JUDGE = 8  # Windows. The scale of shorter recordings is judged toget
 
 
 def make_timelines(
-    dataset: Dataset, task: Task, usage: Usage, resident: Resident, choices: Choices
+    dataset: Dataset, task: Task, usage: Usage, resident: ModelOnDevices, choices: Choices
 ) -> list[Timeline]:
     """One for each name among the recordings, which are `adapted` to the model."""
     filled = tuple(_filled(recording, usage) for recording in dataset.recordings)
@@ -97,7 +97,7 @@ def _rows_by_name(recordings: Sequence[Recording], index: Index) -> Iterator[np.
 
 
 def _answers(
-    dataset: Dataset, index: Index, task: Task, usage: Usage, resident: Resident
+    dataset: Dataset, index: Index, task: Task, usage: Usage, resident: ModelOnDevices
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each window's probabilities and strangeness."""
     devices, each = resident.round_shape(

@@ -164,7 +164,7 @@ def spectrogram_figure(
         model: The `model` section of a DRTN config.
     """
     # These import JAX, which `prepare` does not need for the other figures.
-    from jaxhar.engine.feed import as_batch
+    from jaxhar.engine.data import as_batch
     from jaxhar.features.spectrogram import tile_grid
     from jaxhar.models import drtn
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from jaxhar.core.errors import say
-from jaxhar.engine.chunk import EpochReport
+from jaxhar.engine.members import EpochReport
 
 _MAX_EPOCH_LINES = 200  # A longer run logs only some of its epochs.
 _MAX_SILENT_SECONDS = 30  # A sweep or search logs the current epoch after this long without a line.

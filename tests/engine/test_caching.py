@@ -7,7 +7,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.storage import aligned_zeros
-from jaxhar.engine import caching
+from jaxhar.engine.sharding import Placement
 from jaxhar.models.stages import Map, Transform
 from tests.engine.toy import DATA, member, train
 
@@ -26,7 +26,7 @@ def test_slabs_that_do_not_divide_the_data_fill_the_whole_cache(monkeypatch, dev
 
 def test_cpu_devices_share_one_copy_of_a_cache():
     cache = aligned_zeros((400, 7), "float16")
-    placed = caching.Placement(tuple(jax.devices("cpu"))).put_shared(cache)
+    placed = Placement(tuple(jax.devices("cpu"))).put_shared(cache)
     addresses = {shard.data.unsafe_buffer_pointer() for shard in placed.addressable_shards}
     assert addresses == {cache.ctypes.data}
 

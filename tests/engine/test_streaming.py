@@ -10,12 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from jaxhar.core.errors import UserError
 from jaxhar.data.storage import Uncut, joined
 from jaxhar.data.windows import Windowing, cut_windows, index_windows, input_specs
-from jaxhar.engine.budget import plan_memory
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.devices import Placement
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
-from jaxhar.engine.memory import kept_bytes, tree_bytes, working_bytes
+from jaxhar.engine.memory import kept_bytes, plan_memory, tree_bytes, working_bytes
+from jaxhar.engine.sharding import Placement
 from jaxhar.models.preprocessing import scaling
 from jaxhar.models.stages import Gradient, Map, Solve, Transform
 from tests.engine.test_population import StopError, assert_same_result, stop_after

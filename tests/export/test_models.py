@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from jaxhar.data.windows import InputSpec
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxhar.data.windows import InputSpec
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.inference.model import Model

@@ -5,13 +5,13 @@ import os
 import sys
 
 from jaxhar.core.cli import run
-from jaxhar.engine.job import as_job
+from jaxhar.engine.distributed import as_job
 
 
 @as_job
 def main(argv):
     from jaxhar.__main__ import dispatch
-    from jaxhar.engine.devices import Placement
+    from jaxhar.engine.sharding import Placement
 
     def announced(placement, *arguments, run=Placement.run):
         if placement not in seen:

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from jaxhar.__main__ import dispatch
 from jaxhar.core.errors import UserError
 from jaxhar.engine import checkpoints
-from jaxhar.engine.job import cluster_settings
+from jaxhar.engine.distributed import cluster_settings
 from tests.experiments.conftest import SMALL_ESN, train_flags
 from tests.support import assert_trees_close, wave_rows, write_table
 

@@ -10,7 +10,7 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.population import train_population

@@ -10,7 +10,7 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windowing, Windows, index_windows, input_specs
 from jaxhar.engine import caching
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.searches.job import Job
 from jaxhar.experiments.searches.trials import Trial, Trials

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name, start_jax
 from jaxhar.experiments.estimate import training_seconds
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.searches.job import Job

@@ -9,8 +9,7 @@ from typing import Any
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import lock_folder, write_json, write_text
 from jaxhar.core.formats import FORMAT, read_versioned
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name, start_jax
 from jaxhar.experiments.folder import RunFolder
 from jaxhar.experiments.library import Library
 from jaxhar.experiments.members import roles

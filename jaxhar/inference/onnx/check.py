@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import onnxruntime
 
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.inference.model import Model
 from jaxhar.inference.onnx.signature import OUTPUT, as_windows, example_inputs
 from jaxhar.models.stages import Standardising, predict

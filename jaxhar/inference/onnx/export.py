@@ -8,7 +8,7 @@ from onnx import ModelProto, helper
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import atomic
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.inference.model import Model
 from jaxhar.inference.onnx.check import Difference, compare
 from jaxhar.inference.onnx.signature import OUTPUT, as_windows, example_inputs, metadata
