@@ -1,4 +1,4 @@
-"""One member's checkpoints, in a folder of numbered steps. The only module that knows Orbax."""
+"""Saves and loads one member's checkpoints, in numbered folders. Only this module uses Orbax."""
 
 import functools
 import logging
@@ -16,37 +16,42 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxhar.core.errors import DamageError, say
+from jaxhar.core.errors import DamageError, UserError, say
 from jaxhar.core.files import DRAFT_PREFIX, atomic, remove_drafts, verify_checksums, write_checksums
 from jaxhar.core.processes import on_main
 from jaxhar.engine.members import Progress
 
-_turn = threading.Lock()
+_STORED_TRAIN_STATE = "descent"  # The key under which format 1 stores `Progress.train_state`.
+_orbax_lock = threading.Lock()
 
 
 def steps(folder: Path) -> list[int]:
-    """The complete checkpoints, oldest first. A folder gets its number only when whole."""
+    """Returns the complete checkpoints, oldest first. A folder gets its number only when whole."""
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
+@on_main
 def save(folder: Path, progress: Progress, keep: int) -> None:
     """Writes a checkpoint, then removes all but the newest `keep`."""
-    arrays = {path: np.asarray(leaf) for path, leaf in flatten_dict(vars(progress)).items()}
+    tree = dict(vars(progress))
+    tree[_STORED_TRAIN_STATE] = tree.pop("train_state")
+    arrays = {path: np.asarray(leaf) for path, leaf in flatten_dict(tree).items()}
     with atomic(folder.resolve() / str(progress.step)) as draft, _checkpointer() as checkpointer:
         checkpointer.save(draft, unflatten_dict(arrays))
         write_checksums(draft)  # Orbax does not notice a changed byte in a large array.
-    for step in steps(folder)[:-keep]:  # By way of a rename, so that no half keeps its number.
+    for step in steps(folder)[:-keep]:  # Renamed first, so that a half-deleted one has no number.
         (folder / str(step)).rename(folder / f"{DRAFT_PREFIX}{step}")
     remove_drafts(folder)
 
 
 def load(folder: Path, step: int) -> Progress:
-    """Reads host arrays, so a checkpoint opens on any number of devices."""
+    """Reads a checkpoint into host arrays, so that it opens on any number of devices."""
     path = folder.resolve() / str(step)
     with _checkpointer() as checkpointer:
         try:
             verify_checksums(path)
             tree = checkpointer.restore(path)
+            tree["train_state"] = tree.pop(_STORED_TRAIN_STATE, {})
             return Progress(int(tree.pop("finished")), float(tree.pop("seconds")), **tree)
         except (MemoryError, PermissionError):
             raise
@@ -55,43 +60,56 @@ def load(folder: Path, step: int) -> Progress:
 
 
 def latest(folder: Path | None) -> Progress:
-    """Where a member left off, or a fresh start. It sets damaged checkpoints aside."""
+    """Returns where a member left off, or a fresh start. Damaged checkpoints are set aside."""
     if not folder:
         return Progress()
+    loaded: dict[int, Progress] = {}
+    if (step := _load_newest(folder, loaded)) is None:
+        return Progress()
+    if step not in steps(folder):
+        raise UserError(f"This host cannot see {folder}. Put the run folder on a shared disk.")
+    return loaded.get(step) or load(folder, step)
+
+
+@on_main
+def _load_newest(folder: Path, loaded: dict[int, Progress]) -> int | None:
+    """Puts the newest undamaged checkpoint into `loaded`, and returns its step."""
     remove_drafts(folder)
     for step in reversed(steps(folder)):
         try:
-            return load(folder, step)
+            loaded[step] = load(folder, step)
+            return step
         except DamageError:
             path, aside = folder / str(step), folder / f"{step}.damaged"
             shutil.rmtree(aside, ignore_errors=True)
             path.rename(aside)
             say(f"{path} is damaged, and is set aside as {aside.name}. That part trains again.")
-    return Progress()
+    return None
 
 
 @contextmanager
 def _checkpointer() -> Iterator[Any]:
     """Orbax numbers its operations process-wide, so threads take turns."""
-    with _turn:
+    with _orbax_lock:
         import orbax.checkpoint as orbax  # Slow to import, and not needed to score the model.
 
-        # No other process of a job comes here, so Orbax must not wait for one.
-        alone = orbax.options.MultiprocessingOptions(active_processes={jax.process_index()})
+        # Each process reads or writes on its own, so Orbax must not wait for the others.
+        index = jax.process_index()
+        alone = orbax.options.MultiprocessingOptions(primary_host=index, active_processes={index})
         handler = orbax.PyTreeCheckpointHandler(
             use_compression=False, multiprocessing_options=alone
         )
-        _hush_failures()
+        _silence_thread_tracebacks()
         try:
             yield orbax.Checkpointer(handler, multiprocessing_options=alone)
-        except ValueError as error:  # So TensorStore reports the system's errors.
+        except ValueError as error:  # TensorStore reports a full disk in this way.
             if found := re.search(r"os_error_code='(\d+)'", str(error)):
                 raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
             raise
 
 
 @functools.cache
-def _hush_failures() -> None:
+def _silence_thread_tracebacks() -> None:
     """Orbax raises a failure, but its threads also print a traceback for each array under way."""
     show = sys.unraisablehook
 

@@ -183,7 +183,7 @@ class Chunk:
         return _shapes_after(stages, *self._structure_for(stages))
 
     def _structure_for(self, stages: Recipe) -> tuple[Any, tuple]:
-        """Returns the shapes of one example and the stages' states, in a form that can be hashed."""
+        """Returns the shapes of one example and the stages' states, in a hashable form."""
         states = [self.progress[0].state.get(stage.name, {}) for stage in stages]
         leaves, structure = jax.tree.flatten((shapes_of(self.shared.data, 1), shapes_of(states)))
         return structure, tuple(leaves)

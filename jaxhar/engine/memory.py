@@ -38,7 +38,7 @@ _MAX_STREAMED_BYTES = 2**25  # Larger blocks would only make the device wait lon
 _UNKNOWN_MEMORY = {"bytes_limit": 4 * 2**30, "bytes_in_use": 0}  # Some allocators do not say.
 _MARGIN = 1.5  # XLA orders operations for speed and copies to change layouts, so it needs more.
 # Sharing a batch must relieve a device of this much work in a step, measured by the memory that the
-# step goes through. That is about a millisecond on a large GPU, and an exchange costs a tenth of it.
+# step goes through. It is meant to be about a millisecond on a large GPU, well above an exchange.
 _WORTH_SHARING_BYTES = 2**28
 
 
@@ -268,7 +268,9 @@ def _peak_of_intermediates(jaxpr: core.Jaxpr) -> int:
         inner = max(map(_peak_of_intermediates, core.jaxprs_in_params(eqn.params)), default=0)
         outputs = _bytes_of(eqn.outvars)
         # A loop holds its stacked outputs beside one iteration. A call's peak includes its own.
-        peak = max(peak, alive + (inner + outputs if "length" in eqn.params else max(inner, outputs)))
+        peak = max(
+            peak, alive + (inner + outputs if "length" in eqn.params else max(inner, outputs))
+        )
         for variable in eqn.outvars:
             freed[last_use.get(id(variable), number)] += _bytes_of([variable])
         alive += outputs - freed[number]

@@ -122,7 +122,9 @@ class Placement:
 
     def local_copy(self, tree: Tree) -> Tree:
         """Takes this placement's one device's copy of arrays that several devices hold whole."""
-        return jax.tree.map(lambda leaf: self.to_devices(leaf.addressable_data(0), self.by_member), tree)
+        return jax.tree.map(
+            lambda leaf: self.to_devices(leaf.addressable_data(0), self.by_member), tree
+        )
 
     def to_devices(self, tree: Tree, sharding: NamedSharding) -> Tree:
         if not self.spans_processes:

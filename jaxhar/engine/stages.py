@@ -185,6 +185,8 @@ def fit_solve(chunk: Chunk, stage: Solve) -> list[State]:
         for values in (all_orders, all_folds, all_penalties)
     )
     solver, to_solver = _solver_placement(chunk)
+    if solver.devices[0].platform == "cpu":
+        check_host_memory(stage.name, problem.memory_bytes, chunk.longest("train"))
     blocks = map(to_solver, _feature_blocks(chunk, stage, problem, orders))
     kept, gram = _keep_or_sum(problem, solver, blocks, folds)
     padded = [np.resize(np.array(p, float), max(map(len, all_penalties))) for p in penalties]

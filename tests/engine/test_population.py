@@ -18,7 +18,7 @@ MIXED = [
 
 
 def untimed(record):
-    return {stage: own | {"epoch_seconds": None} for stage, own in record.items()}
+    return {stage: curves | {"epoch_seconds": None} for stage, curves in record.items()}
 
 
 def assert_same_result(actual, expected, atol=1e-5):
@@ -53,17 +53,22 @@ def test_members_train_for_their_own_epochs(alone):
 
 
 @pytest.mark.parametrize(
-    ("devices", "chunk"),
-    [(1, 3), (1, 2), (2, 2), (4, 3)],
-    ids=["one vmap", "two chunks", "devices by members", "devices by batch"],
+    "settings",
+    [
+        {"wide": True},
+        {"chunk": 2},
+        {"devices": 2, "chunk": 2},
+        {"devices": 4, "chunk": 3, "share_batch": "always", "wide": True},
+    ],
+    ids=["an accelerator's mapping", "two chunks", "devices by members", "devices by batch"],
 )
-def test_a_member_equals_itself_trained_alone(alone, devices, chunk):
-    for together, single in zip(train(MIXED[::-1], devices, chunk=chunk), alone[::-1], strict=True):
+def test_a_member_equals_itself_trained_alone(alone, settings):
+    for together, single in zip(train(MIXED[::-1], **settings), alone[::-1], strict=True):
         assert_same_result(together, single)
 
 
 def test_one_device_equals_four(alone):
-    assert_same_result(train([MIXED[0]], devices=4)[0], alone[0])
+    assert_same_result(train([MIXED[0]], devices=4, share_batch="always")[0], alone[0])
 
 
 def test_seeds_differ(alone):
@@ -80,7 +85,7 @@ def test_padding_and_unused_rows_change_nothing(alone):
 
 def test_a_diverged_member_is_reported_and_spoils_no_other(alone):
     wild = dataclasses.replace(MIXED[1], hyper={"alone.learning_rate": 1e38})
-    results = train([MIXED[0], wild, MIXED[2]], chunk=3)
+    results = train([MIXED[0], wild, MIXED[2]], wide=True)
     assert [result.diverged for result in results] == [False, True, False]
     assert len(results[1].record["alone"]["train_loss"]) < 3
     assert_same_result(results[0], alone[0])
@@ -97,7 +102,7 @@ def test_epochs_move_nothing_to_the_device_and_compile_nothing(caplog):
     compiled = []
     try:
         with jax.log_compiles():
-            train([member()], devices=4, recipe=RECIPE[:2], on_epoch=watch)
+            train([member()], 4, recipe=RECIPE[:2], on_epoch=watch, share_batch="always")
     finally:
         jax.config.update("jax_transfer_guard_host_to_device", "allow")
     assert not compiled
@@ -120,9 +125,8 @@ def test_a_stopped_member_resumes_on_any_number_of_devices(alone, tmp_path, stop
     members, reports = [member(folder=tmp_path)], []
     with pytest.raises(StopError):
         train(members, on_epoch=stop_after(stop), checkpoint_every=1)
-    (resumed,) = train(
-        members, devices, on_epoch=reports.append, checkpoint_every=1, keep_checkpoints=2
-    )
+    settings = {"checkpoint_every": 1, "keep_checkpoints": 2, "share_batch": "always"}
+    (resumed,) = train(members, devices, on_epoch=reports.append, **settings)
     assert [report.epochs_done for report in reports] == list(range(stop, 7))
     assert_same_result(resumed, alone[0], atol=0 if devices == 1 else 1e-5)
     assert checkpoints.steps(tmp_path) == [5, 6]
@@ -135,5 +139,5 @@ def test_members_that_stopped_in_different_places_resume_together(alone, tmp_pat
     with pytest.raises(StopError):
         train(members[1:2], on_epoch=stop_after(5), checkpoint_every=1)
     for _ in range(2):  # The second time, all is read back from the folders.
-        for together, single in zip(train(members, chunk=3), alone, strict=True):
+        for together, single in zip(train(members, wide=True), alone, strict=True):
             assert_same_result(together, single)

@@ -1,62 +1,18 @@
-import flax.linen as nn
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
-from scipy.special import softmax
 
-from jaxhar.engine import caching
-from jaxhar.engine.choice import choose, first_choice
-from jaxhar.engine.devices import place
-from jaxhar.engine.members import Member
+from jaxhar.core.errors import UserError
+from jaxhar.engine import stages as engine_stages
+from jaxhar.engine.sharding import Placement
 from jaxhar.models.preprocessing import scaling
-from jaxhar.models.stages import Gradient, Map, Training, Transform
+from jaxhar.models.stages import Map, Solve, Transform
 from tests.engine.toy import DATA, member, train
-from tests.support import assert_trees_close, batch_of
-
-
-class Linear(nn.Module):
-    @nn.compact
-    def __call__(self, batch, train):
-        return nn.Dense(3, use_bias=False, kernel_init=nn.initializers.zeros)(batch.streams["x"])
-
-
-def kernel_after(x, labels, **training):
-    recipe = (Gradient("net", Linear(), Training(optimizer="sgd", **training)),)
-    everything = Member(0, np.arange(len(x)), np.arange(0))
-    (result,) = train([everything], data=batch_of(labels=labels, x=x), recipe=recipe)
-    return result.state["net"]["params"]["Dense_0"]["kernel"]
-
-
-@pytest.mark.parametrize(("decay", "rates"), [(0, [0.3] * 3), (1, [0.3, 0.2, 0.1])])
-def test_descent_matches_numpy(decay, rates):
-    rng, expected = np.random.default_rng(0), np.zeros((4, 3))
-    x, labels = rng.normal(size=(20, 4)), rng.integers(0, 3, 20)
-    for rate in rates:
-        expected -= rate * x.T @ (softmax(x @ expected, axis=1) - np.eye(3)[labels]) / 20
-    ours = kernel_after(x, labels, epochs=3, batch_size=64, learning_rate=0.3, decay=decay)
-    np.testing.assert_allclose(ours, expected, atol=1e-6)
-
-
-def test_an_epoch_meets_each_example_once_and_averages_a_short_batch_over_its_own_size():
-    kernel = kernel_after(np.eye(11), np.zeros(11, int), epochs=1, batch_size=4, learning_rate=1.0)
-    np.testing.assert_allclose(np.sort(kernel[:, 0]), [2 / 3 / 4] * 8 + [2 / 3 / 3] * 3, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("curve", "chosen"),
-    [
-        ([0.5, 0.99] + [0.8] * 8, 10),  # One lucky epoch does not win.
-        ([0.9] * 6 + [0.89] * 4, 10),  # Of close epochs, the later does.
-        ([0.9] * 6 + [0.6] * 4, 6),  # A real fall is not followed.
-        ([np.nan] * 4, 4),  # Without validation it is the last.
-    ],
-)
-def test_epoch_choice(curve, chosen):
-    choice = first_choice({"w": 0})
-    for epoch, accuracy in enumerate(curve, 1):
-        choice = choose(choice, {"w": epoch}, epoch, accuracy, True)
-    assert (choice.epoch, choice.variables["w"]) == (chosen, chosen)
+from tests.support import assert_trees_close
 
 
 def project(state, batch):
@@ -93,8 +49,10 @@ def nothing(state, batch):
 def test_a_cache_is_shared_only_between_members_fitted_alike(
     monkeypatch, stages, members, shared, chunk
 ):
-    computed, compute = [], caching._compute_shared
-    monkeypatch.setattr(caching, "_compute_shared", lambda *a: computed.append(1) or compute(*a))
+    computed, compute = [], engine_stages._compute_shared_cache
+    monkeypatch.setattr(
+        engine_stages, "_compute_shared_cache", lambda *a: computed.append(1) or compute(*a)
+    )
     recipe = (*stages, Transform("total", total, nothing, on="validation"))
     for result in train(members, recipe=recipe, chunk=chunk):
         batch = jax.tree.map(lambda leaf: jnp.asarray(leaf[310:350]), DATA)
@@ -104,16 +62,57 @@ def test_a_cache_is_shared_only_between_members_fitted_alike(
     assert (len(computed) == 1) == shared
 
 
-@pytest.mark.parametrize(
-    ("members", "devices", "most", "width", "shares", "slots"),
-    [
-        (1, 4, 8, 1, 4, 1),
-        (3, 4, 8, 3, 4, 3),
-        (4, 4, 8, 1, 1, 4),
-        (10, 1, 8, 5, 1, 5),
-        (64, 4, 6, 6, 1, 24),
-    ],
+DOUBLING = (
+    Map("doubled", lambda _, batch: {"x": 2 * batch.streams["side"]}),
+    Transform("seen", lambda batch: {"x": batch.streams["x"]}, nothing),
 )
-def test_placement(members, devices, most, width, shares, slots):
-    placement = place(members, jax.devices("cpu")[:devices], most)
-    assert (placement.width, placement.shares, placement.slots) == (width, shares, slots)
+
+
+@pytest.mark.parametrize(("devices", "wide"), [(1, False), (4, False), (1, True)])
+def test_blocks_that_do_not_divide_the_data_fill_the_whole_cache(monkeypatch, devices, wide):
+    monkeypatch.setattr(engine_stages, "_CACHE_BLOCK_BYTES", 3500)  # Seven blocks of 58 rows.
+    (result,) = train([member(train=400)], devices, recipe=DOUBLING, wide=wide)
+    np.testing.assert_array_equal(result.state["seen"]["x"], 2 * DATA.streams["side"])
+
+
+def test_a_cache_over_half_the_memory_is_refused(monkeypatch):
+    size = DATA.streams["side"].nbytes
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=2 * size - 2))
+    with pytest.raises(UserError, match=r"stage doubled would hold .* 400 windows.*data\.stride"):
+        train([member()], recipe=DOUBLING)
+
+
+def draw_projection(key, batch, hyper):
+    return {"matrix": jax.random.normal(key, (15, 200))}
+
+
+def expand(state, batch):
+    return {"x": jnp.tanh(batch.streams["side"].reshape(-1, 15) @ state["matrix"] / 8)}
+
+
+READOUT = (Map("random", expand, draw_projection), Solve("readout", "x", 4, (0.1, 10.0)))
+# Alone, the second has fewer rows than features, and so takes the dual form.
+SOLVERS = [
+    member(0, 301, folds=np.arange(301) % 3),
+    member(1, 120, folds=np.arange(120) % 5 - 1, hyper={"readout.penalties": (1.0, 3.0, 1e3)}),
+]
+
+
+def test_members_that_solve_together_equal_those_alone_and_fetch_no_features(monkeypatch):
+    def watched(placement, tree):
+        fetched.extend(leaf.size for leaf in jax.tree.leaves(tree))
+        return fetch(placement, tree)
+
+    alone = [train([each], recipe=READOUT)[0] for each in SOLVERS]
+    fetched, fetch = [], Placement.to_host
+    monkeypatch.setattr(Placement, "to_host", watched)
+    for ours, expected in zip(train(SOLVERS, recipe=READOUT, wide=True), alone, strict=True):
+        assert_trees_close(ours.state, expected.state, atol=1e-4)
+        assert_trees_close(ours.record, expected.record)
+    assert max(fetched) == 2 * 200 * 4  # Both members' kernels, in one call.
+
+
+def test_a_solve_that_the_host_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**6))
+    with pytest.raises(UserError, match=r"stage readout would hold .* 301 windows"):
+        train(SOLVERS[:1], recipe=READOUT)

@@ -1,5 +1,7 @@
 """A toy recipe with two inputs and two gradient stages, batch norm, dropout and padded clips."""
 
+from contextlib import nullcontext
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,6 +15,7 @@ from jaxhar.layers.dense import Dense
 from jaxhar.layers.regularisers import BatchNorm, Dropout
 from jaxhar.models.preprocessing import scaling
 from jaxhar.models.stages import Gradient, Training
+from jaxhar.numerics import backend
 from tests.support import batch_of
 
 SGD = Training(epochs=3, batch_size=150, learning_rate=0.5, optimizer="sgd")
@@ -55,13 +58,17 @@ def make_data(padding=0.0):
 DATA = make_data()
 
 
-def member(seed=0, train=301, validation=40, **more):
+def member(seed=0, train=301, validation=40, **fields):
     """301 rows make batches of 150, 150 and 1: in the last, three of four devices have none."""
-    return Member(seed, np.arange(train), np.arange(310, 310 + validation), **more)
+    return Member(seed, np.arange(train), np.arange(310, 310 + validation), **fields)
 
 
-def train(members, devices=1, data=DATA, recipe=RECIPE, on_epoch=lambda _: None, **execution):
+def train(
+    members, devices=1, data=DATA, recipe=RECIPE, on_epoch=lambda _: None, wide=False, **execution
+):
+    """Trains on the CPU's first `devices`, with an accelerator's mapping if `wide`."""
     chosen = jax.devices("cpu")[:devices] if devices > 1 else jax.devices()[:1]
     assert len(chosen) == devices
-    with jax.default_matmul_precision("highest"):
+    mapping = backend.use(backend.ACCELERATOR) if wide else nullcontext()
+    with jax.default_matmul_precision("highest"), mapping:
         return train_population(recipe, data, members, Execution(**execution), on_epoch, chosen)

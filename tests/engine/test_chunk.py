@@ -1,3 +1,5 @@
+"""Streamed data gives the same results as resident data."""
+
 import dataclasses
 from types import SimpleNamespace
 
@@ -7,13 +9,10 @@ import psutil
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from jaxhar.core.errors import UserError
 from jaxhar.data.storage import Uncut, joined
 from jaxhar.data.windows import Windowing, cut_windows, index_windows, input_specs
-from jaxhar.engine.chunk import Execution
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
-from jaxhar.engine.memory import kept_bytes, plan_memory, tree_bytes, working_bytes
 from jaxhar.engine.sharding import Placement
 from jaxhar.models.preprocessing import scaling
 from jaxhar.models.stages import Gradient, Map, Solve, Transform
@@ -22,6 +21,7 @@ from tests.engine.toy import DATA, RECIPE, SGD, Toy, member, train
 from tests.support import assert_trees_close, batch_of, dataset_of, recording
 
 TIGHT = 1e-4  # GB. The data has 53 kB, and a block up to 10 kB.
+STREAMED = {"device_memory": TIGHT, "share_batch": "always"}
 NETWORK = (
     scaling("clip"),
     Gradient("net", Toy(True), dataclasses.replace(SGD, batch_size=22, learning_rate=0.1)),
@@ -63,14 +63,15 @@ def resident():
 @pytest.fixture
 def largest_put(monkeypatch):
     """The most bytes that one call has moved to a device."""
-    sizes, put = [], jax.device_put
+    sizes, put = [], Placement.to_devices
 
-    def watched(tree, sharding):
-        placed = put(tree, sharding)
-        sizes.append(sum(x.addressable_data(0).nbytes for x in jax.tree.leaves(placed)))
+    def watched(placement, tree, sharding):
+        placed = put(placement, tree, sharding)
+        if len(placement.devices) > 1:  # The host's own solver has a single one.
+            sizes.append(sum(x.addressable_data(0).nbytes for x in jax.tree.leaves(placed)))
         return placed
 
-    monkeypatch.setattr(jax, "device_put", watched)
+    monkeypatch.setattr(Placement, "to_devices", watched)
     return lambda: max(sizes)
 
 
@@ -78,7 +79,7 @@ def largest_put(monkeypatch):
     ("devices", "chunk"), [(2, 1), (4, 2)], ids=["by members", "by batch, under vmap"]
 )
 def test_a_streamed_network_equals_a_resident_one(resident, largest_put, devices, chunk):
-    streamed = train(MEMBERS, devices, recipe=NETWORK, chunk=chunk, device_memory=TIGHT)
+    streamed = train(MEMBERS, devices, recipe=NETWORK, chunk=chunk, **STREAMED)
     for ours, expected in zip(streamed, resident, strict=True):
         assert_same_result(ours, expected)
     assert largest_put() < 0.11 * TIGHT * 1e9
@@ -101,7 +102,7 @@ def test_streamed_maps_transforms_and_solves_equal_resident_ones(largest_put, de
         member(seed, rows, validation, folds=np.arange(rows) % 3)
         for seed, rows, validation in [(0, 301, 90), (1, 120, 7)]
     ]
-    streamed = train(members, devices, recipe=CLOSED_FORM, chunk=chunk, device_memory=TIGHT)
+    streamed = train(members, devices, recipe=CLOSED_FORM, chunk=chunk, **STREAMED)
     assert largest_put() < 0.11 * TIGHT * 1e9
     for ours, expected in zip(streamed, train(members, recipe=CLOSED_FORM), strict=True):
         assert_trees_close(ours.state, expected.state, atol=1e-4)
@@ -116,31 +117,6 @@ def test_scaling_by_blocks_matches_sklearn_on_drifting_distant_and_constant_chan
     oracle = StandardScaler().fit(data.streams["x"].reshape(-1, 4).astype(float))
     np.testing.assert_allclose(result.state["scale_x"]["mean"], oracle.mean_, rtol=1e-6, atol=1e-6)
     np.testing.assert_allclose(result.state["scale_x"]["scale"], oracle.scale_, rtol=1e-4)
-
-
-def plan(free, recipe=RECIPE, count=1000):
-    memory = {"bytes_limit": free + 1000, "bytes_in_use": 1000}
-    device = SimpleNamespace(platform="gpu", memory_stats=lambda: memory)
-    placement, block = plan_memory(recipe, DATA, member(), count, [device], Execution())
-    return placement.width, block
-
-
-def test_chunks_and_blocks_follow_the_back_end_and_its_memory():
-    one, data = working_bytes(RECIPE, DATA, member()), tree_bytes(DATA)
-    assert 150 * 7 * 6 * 4 < one < 2_000_000  # More than one layer's activations.
-    cpu = tuple(jax.devices("cpu")[:1])
-    assert plan_memory(RECIPE, DATA, member(), 9, cpu, Execution()) == (Placement(cpu), 0)
-    assert plan(data + 100 * one) == (50, 0)
-    assert plan(2 * data) == (1, 0)
-    assert plan(data) == (1, 40)  # A tenth of the 400 examples.
-    assert plan(data // 2) == (1, 20)
-
-
-def test_caches_and_what_a_transform_reads_count_towards_the_memory():
-    kept = 400 * 4 * (5 * 3 + 3 + 2 * (3 + 1 + 1))  # Two caches; `x`, weights and ids twice.
-    assert kept_bytes(CLOSED_FORM, DATA, member()) == kept
-    enough = 2 * (tree_bytes(DATA) + kept)
-    assert [plan(free, CLOSED_FORM, 1)[1] > 0 for free in (enough, enough - 2)] == [False, True]
 
 
 def windows_of(cut):
@@ -181,8 +157,17 @@ def test_cpu_devices_use_cut_and_joined_windows_in_place():
         assert addresses == {windows.ctypes.data}
 
 
-def test_features_over_half_the_host_are_refused(monkeypatch):
-    shrink_host(monkeypatch, 9000)
-    uncached = Map("x", lambda _, batch: {"x": batch.streams["side"][:, 0]}, cached=False)
-    with pytest.raises(UserError, match=r"stage readout would hold .* 301 windows"):
-        train([member(folds=np.arange(301) % 3)], recipe=(uncached, CLOSED_FORM[-1]))
+def test_a_stream_on_disk_is_read_only_for_the_stages_that_depend_on_it():
+    def read(rows):
+        reads.append(len(rows))
+        return DATA.streams["side"][rows]
+
+    reads, side = [], DATA.streams["side"]
+    data = DATA.add({"side": Uncut(side.shape, read)})
+    (without,) = train([member()], 1, data, RECIPE[:2])
+    assert not reads
+    (with_side,) = train([member()], 1, data)
+    assert sum(reads) >= 3 * (301 + 40)
+    (expected,) = train([member()])
+    assert_trees_close(without.state["alone"], expected.state["alone"])
+    assert_same_result(with_side, expected)
