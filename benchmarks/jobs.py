@@ -16,11 +16,11 @@ from flax.traverse_util import flatten_dict
 
 from benchmarks.timing import Result
 from jaxhar.data.splits import inner_folds
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.initial import initial_variables
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, part
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.estimate import product_operations

@@ -65,8 +65,7 @@ def device() -> Device:
 def _describe_device() -> Device:
     import jax
 
-    from jaxhar.engine.compilation import start_jax
-    from jaxhar.engine.cores import device_name
+    from jaxhar.engine.runtime import device_name, start_jax
 
     start_jax()
     return Device(device_name(), jax.default_backend(), jax.__version__)

@@ -8,7 +8,7 @@ from typing import Any
 from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.options import items
 from jaxhar.engine.optimizer import OPTIMIZERS
-from jaxhar.models.catalog import own_file
+from jaxhar.models.custom import custom_model_path
 
 MOST_SEEDS = 1024
 AUTO = "auto"
@@ -74,7 +74,7 @@ def checked(key: str, value: Any, defaults: Mapping[str, Any]) -> Any:
         raise UserError(f"{key} is {value!r}, but must be {_TYPE_NAMES[kind]}{other}.") from None
     if isinstance(typed, str) and key not in _PATHS and _UNDECODED.search(typed):
         raise UserError(f"{key} is {value!r}, but must be UTF-8 text.")
-    if key.startswith("model.") and own_file(defaults["model.name"]):
+    if key.startswith("model.") and custom_model_path(defaults["model.name"]):
         return typed  # What a user's model accepts is its own affair.
     holds, demand = _RULES.get(key) or _RULES_BY_TYPE.get(kind) or (lambda _: True, "")
     if not holds(typed):
