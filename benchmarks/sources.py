@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from jaxhar.data.locate import local_source
+from jaxhar.data.sources import find_local_copy
 
 
 class _Shape(NamedTuple):
@@ -30,14 +30,14 @@ _CHANNELS = [f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"]
 
 
 def has_real_data(name: str) -> bool:
-    return local_source(name, "") is not None
+    return find_local_copy(name, "") is not None
 
 
 def real_data(name: str) -> dict[str, str]:
     """Returns the overrides with which a case's config reads the real data set."""
     if name != "ui_prmd":
         return {}
-    path = str(local_source(name, ""))
+    path = str(find_local_copy(name, ""))
     return {"data.source": "table", "data.path": path, "split.test_subjects": "s03,s06,s09"}
 
 

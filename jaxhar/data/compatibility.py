@@ -11,7 +11,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.faults import missing_channels_error
 from jaxhar.data.recording import VIDEO, Dataset, Recording, Run, Stream
 from jaxhar.data.resample import resample
-from jaxhar.data.table.limits import MAX_RATE_RATIO
+from jaxhar.data.table.cells import MAX_RATE_RATIO
 from jaxhar.data.table.names import match_names
 from jaxhar.data.units import assign_units, conversion_factor, known_unit
 from jaxhar.data.video.cache import FrameOptions

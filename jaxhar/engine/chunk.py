@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhar.data.storage import Uncut, aligned_zeros
+from jaxhar.data.windows import Uncut, aligned_zeros
 from jaxhar.engine import checkpoints
 from jaxhar.engine.data import Feed, Fitted, Rows, SharedData, round_up, shapes_of, tree_bytes
 from jaxhar.engine.members import Execution, Member, OnEpoch, Progress

@@ -12,7 +12,7 @@ from jax.extend import core
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.processes import on_main
-from jaxhar.data.storage import Uncut
+from jaxhar.data.windows import Uncut
 from jaxhar.engine.data import block_size, shapes_of, tree_bytes
 from jaxhar.engine.members import Execution, Member
 from jaxhar.engine.optimizer import OPTIMIZERS, trainable

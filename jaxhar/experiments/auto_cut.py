@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxhar.data.recording import Dataset, Stream
-from jaxhar.data.stretches import (
-    FEWEST_STEPS,
-    USUAL_SECONDS,
-    Stretches,
+from jaxhar.data.run_lengths import (
+    DEFAULT_WINDOW_SECONDS,
+    MIN_WINDOW_STEPS,
+    RunLengths,
     affordable_windows,
     fitting_stride,
     lone_runs,
@@ -27,19 +27,19 @@ Choice = tuple[dict[str, Any], list[str]]  # Values by dotted key, and the reaso
 
 def usual_span(lead: Stream) -> int:
     rate = lead.rate or (_CAMERA_RATE if find_skeleton(lead.channels) else _SENSOR_RATE)
-    return max(round(USUAL_SECONDS * rate), FEWEST_STEPS)
+    return max(round(DEFAULT_WINDOW_SECONDS * rate), MIN_WINDOW_STEPS)
 
 
-def stretches_of(dataset: Dataset, runs: Index, lead: Stream, tested: np.ndarray) -> Stretches:
+def stretches_of(dataset: Dataset, runs: Index, lead: Stream, tested: np.ndarray) -> RunLengths:
     span = usual_span(lead)
     alone = lone_runs(dataset, runs, lead.rate, dropout=span / 2)
     pieces = Counter(recording.name for recording in dataset.recordings)
     uncut = np.array([pieces[name] == 1 for name in runs.name])
     ready = all(".npz:" in name.lower() for name in pieces)  # As the reader names their windows.
-    return Stretches(runs.stop - runs.start, runs.label, alone, uncut, tested, span, ready)
+    return RunLengths(runs.stop - runs.start, runs.label, alone, uncut, tested, span, ready)
 
 
-def choose_cut(data: DataOptions, stretches: Stretches, lead: Stream, filmed: bool) -> Choice:
+def choose_cut(data: DataOptions, stretches: RunLengths, lead: Stream, filmed: bool) -> Choice:
     """Values for the open keys that go with those which `data` sets."""
     if (filmed or _whole(data, stretches)) if data.clips == AUTO else data.clips:
         return _clips(data, stretches, lead.rate)
@@ -62,7 +62,7 @@ def choose_cut(data: DataOptions, stretches: Stretches, lead: Stream, filmed: bo
     return _dotted(values), [*(f"chose {reason}" for reason in reasons), *_no_rate(lead, length)]
 
 
-def _whole(data: DataOptions, stretches: Stretches) -> bool:
+def _whole(data: DataOptions, stretches: RunLengths) -> bool:
     """A stride asks for windows, and so does a window that every recording can hold."""
     if data.stride not in (AUTO, 0):
         return False
@@ -71,7 +71,7 @@ def _whole(data: DataOptions, stretches: Stretches) -> bool:
     return bool(shortest < length) and (stretches.are_clips or not data.window)
 
 
-def _clips(data: DataOptions, stretches: Stretches, rate: float | None) -> Choice:
+def _clips(data: DataOptions, stretches: RunLengths, rate: float | None) -> Choice:
     length = stretches.clip_length if data.window == AUTO else data.window
     length = length or int(stretches.sizes.max())
     reasons = []
@@ -86,7 +86,7 @@ def _clips(data: DataOptions, stretches: Stretches, rate: float | None) -> Choic
     return _dotted(values), [*(f"chose {reason}" for reason in reasons), *unknown]
 
 
-def _window(stretches: Stretches, rate: float | None) -> tuple[int, str]:
+def _window(stretches: RunLengths, rate: float | None) -> tuple[int, str]:
     sizes = stretches.sizes
     if stretches.are_clips and sizes.min() == sizes.max():
         return int(sizes[0]), "every recording has this length and one label, and is one example"
@@ -98,10 +98,10 @@ def _window(stretches: Stretches, rate: float | None) -> tuple[int, str]:
     return length, why
 
 
-def _limits(stretches: Stretches, rate: float | None) -> Iterator[tuple[int, str]]:
+def _limits(stretches: RunLengths, rate: float | None) -> Iterator[tuple[int, str]]:
     if stretches.usual < stretches.span:
         yield stretches.usual, "the most samples that it chooses; data.resample lowers the rate"
-    if rate and stretches.usual > round(USUAL_SECONDS * rate):
+    if rate and stretches.usual > round(DEFAULT_WINDOW_SECONDS * rate):
         yield stretches.usual, "a shorter one would hold too few samples at this rate"
     yield stretches.usual, "the usual length for continuous recordings"
     for label, limit in stretches.class_limits().items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.data import grouping
+from jaxhar.data import splits
 from jaxhar.data.splits import SplitOptions, make_splits
 from jaxhar.data.windows import Index
 from jaxhar.experiments.config import HOLDOUT
@@ -51,12 +51,12 @@ def covering_seed(index: Index, options: SplitOptions) -> int:
     """The first seed whose draw leaves the fewest classes untrained, and then untested."""
     if options.protocol != "subject" or options.test_subjects:
         return 0
-    groups = grouping.coarsest_groups(index)
+    groups = splits.coarsest_groups(index)
     classes = np.unique(index.label.astype(str), return_inverse=True)[1]
-    counts = grouping.groups_per_class(groups, index.label)
+    counts = splits.groups_per_class(groups, index.label)
     flaws = []
     for seed in range(_DRAWS):
-        test = grouping.hold_out(groups, options.test_fraction, seed)
+        test = splits.hold_out(groups, options.test_fraction, seed)
         sides = classes[~test & (groups.of >= 0)], classes[test]
         flaws.append(tuple(len(counts) - len(np.unique(side)) for side in sides))
         if flaws[-1] <= (0, (counts < 2).sum()):
@@ -66,14 +66,14 @@ def covering_seed(index: Index, options: SplitOptions) -> int:
 
 def fold_count(index: Index) -> int:
     """The usual number, or fewer if the typical class could not then be in each."""
-    counts = grouping.groups_per_class(grouping.coarsest_groups(index), index.label)
+    counts = splits.groups_per_class(splits.coarsest_groups(index), index.label)
     return int(np.clip(np.median(counts), 2, SplitOptions.folds))
 
 
 def require_shared_classes(index: Index, source: str) -> None:
     """Refuses data on which any drawn split must score nothing."""
-    groups = grouping.coarsest_groups(index)
-    if grouping.groups_per_class(groups, index.label).max() > 1:
+    groups = splits.coarsest_groups(index)
+    if splits.groups_per_class(groups, index.label).max() > 1:
         return
     if groups.kind == "person":
         raise UserError(

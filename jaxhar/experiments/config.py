@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from jaxhar.core.errors import UserError, suggestion
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.splits import SplitOptions
-from jaxhar.data.video.kept import FrameOptions
+from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.windows import Windowing
 from jaxhar.engine.chunk import Execution
 from jaxhar.experiments.config_values import AUTO, AUTOMATIC, checked

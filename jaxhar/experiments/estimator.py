@@ -12,7 +12,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, validat
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import user_path
-from jaxhar.data.arrays import checked_example, frame_columns, in_columns, oriented
+from jaxhar.data.arrays import checked_example, frame_columns, select_columns, to_time_first
 from jaxhar.engine.prediction import predict_windows
 from jaxhar.experiments import in_memory
 from jaxhar.experiments.in_memory import STREAM
@@ -90,7 +90,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             config, names = as_config(self, self._settings), channel_names(self.channels)
             examples = self._examples(X, reset=True)
             names = names or self.columns_ * (self.layout != "channels_first")
-            clips = oriented(examples, self.layout, len(names) or None, bool(self.rate))
+            clips = to_time_first(examples, self.layout, len(names) or None, bool(self.rate))
             classes, labels = _classes(y)
             groups = None if groups is None else column_or_1d(groups)
             check_consistent_length(clips, labels, groups)
@@ -117,7 +117,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
                 )
             # A square shape leaves the layout in doubt, and a few examples cannot settle it.
             layout = "time_first" if self.layout == "auto" and len(examples) < 8 else self.layout
-            clips = oriented(examples, layout, len(spec.channels))
+            clips = to_time_first(examples, layout, len(spec.channels))
             if getattr(X, "ndim", 0) > 1 and not spec.padded and len(clips[0]) != spec.length:
                 raise UserError(
                     f"X has windows of {len(clips[0])} steps, but those in fit had {spec.length}. "
@@ -163,7 +163,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         if reset:
             self.columns_ = frame_columns(X[0])
         examples = [
-            checked_example(in_columns(example, self.columns_, place), place)
+            checked_example(select_columns(example, self.columns_, place), place)
             for place, example in enumerate(X)
         ]
         if reset and {example.shape for example in examples} == {(examples[0].size,)}:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.data import grouping
 from jaxhar.data.recording import Dataset, Recording, Stream
 from jaxhar.data.resample import interpolate
-from jaxhar.data.stretches import clip_length
+from jaxhar.data.run_lengths import clip_length
+from jaxhar.data.splits import Groups, coarsest_groups, group_by_person, groups_per_class, hold_out
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, Windows, whole_recordings
 from jaxhar.engine.chunk import Execution
@@ -61,7 +61,7 @@ def example_index(labels: np.ndarray, groups: np.ndarray | None) -> Index:
     if groups is None:
         return index
     named = replace(index, subject=groups.astype(str).astype(object))
-    return named if grouping.groups_per_class(grouping.people(named), labels).max() > 1 else index
+    return named if groups_per_class(group_by_person(named), labels).max() > 1 else index
 
 
 def recipe_of(config: Config, task: Task) -> tuple[Recipe, Mapping]:
@@ -72,7 +72,7 @@ def recipe_of(config: Config, task: Task) -> tuple[Recipe, Mapping]:
 def train_member(config: Config, task: Task, windows: Windows, index: Index) -> Progress:
     """Fits on all examples, for as many epochs as held-out groups chose."""
     start_jax()
-    (recipe, hyper), groups = recipe_of(config, task), grouping.coarsest_groups(index)
+    (recipe, hyper), groups = recipe_of(config, task), coarsest_groups(index)
     people: Any = groups.of.astype(np.int32)
     data = replace(as_batch(windows, index.label), groups=people)
 
@@ -96,13 +96,13 @@ def train_member(config: Config, task: Task, windows: Windows, index: Index) -> 
     return replace(final, record=(selection or final).record)
 
 
-def _held_out(config: Config, recipe: Recipe, groups: grouping.Groups) -> np.ndarray:
+def _held_out(config: Config, recipe: Recipe, groups: Groups) -> np.ndarray:
     """`[examples]`, true for validation. None is, unless there is something to choose."""
     needed, share = refitting.needs_validation(recipe), config.split.validation_fraction
     chooses = config.train.keep == "best" and config.train.validate
     held = np.zeros(len(groups.of), bool)
     if share and (needed or (chooses and refitting.uses_validation(recipe))):
-        held = grouping.hold_out(groups, share, config.split.seed + 1)
+        held = hold_out(groups, share, config.split.seed + 1)
     if needed and not held.any():
         raise UserError("This model fits weights on validation. Raise validation_fraction.")
     return held

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.recording import Dataset
-from jaxhar.data.video.kept import FrameOptions
+from jaxhar.data.video.cache import FrameOptions
 from jaxhar.experiments.config import Config, DataOptions
 from jaxhar.experiments.material import Material, make_material, read_dataset
 

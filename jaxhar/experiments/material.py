@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.grouping import coarsest_groups
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset
 from jaxhar.data.sources import load_dataset
-from jaxhar.data.splits import Split, SplitOptions, make_splits
-from jaxhar.data.video.kept import FrameOptions
-from jaxhar.data.video.streams import with_clip_streams
+from jaxhar.data.splits import Split, SplitOptions, coarsest_groups, make_splits
+from jaxhar.data.video.cache import FrameOptions
+from jaxhar.data.video.source import with_clip_streams
 from jaxhar.data.windows import (
     Index,
     InputSpec,

@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxhar.core.errors import UserError
 from jaxhar.core.plugins import plugin_names
 from jaxhar.data.archive import ZIP_ERRORS, visible_files
-from jaxhar.data.locate import local_source
+from jaxhar.data.sources import find_local_copy
 from jaxhar.data.video.source import SUFFIXES
 from jaxhar.experiments.config import DataOptions
 
@@ -16,7 +16,7 @@ _OWN = ("table", "video")
 
 
 def require_path(data: DataOptions) -> None:
-    if data.source in _OWN and not data.path and not local_source(data.source, ""):
+    if data.source in _OWN and not data.path and not find_local_copy(data.source, ""):
         raise UserError(
             "data.path is not set. Name the file, folder or zip of your recordings with "
             "--config.data.path=PATH, or a public data set with --config.data.source=NAME."

@@ -7,8 +7,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxhar.data.storage import joined
-from jaxhar.data.windows import Windows
+from jaxhar.data.windows import Windows, concatenate_examples
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.experiments.material import Material
@@ -30,7 +29,9 @@ def pooled(materials: Sequence[Material], members: Sequence[Member]) -> tuple[Ba
             local[at] = replace(members[at], train=offset + train, validation=offset + validation)
         parts.append(_arrays(material, used.tobytes()))
         offset += len(used)
-    streams, lengths, labels, groups = jax.tree.map(lambda *each: joined(each), *parts)
+    streams, lengths, labels, groups = jax.tree.map(
+        lambda *each: concatenate_examples(each), *parts
+    )
     return replace(as_batch(Windows(streams, lengths), labels), groups=groups), local
 
 

@@ -6,9 +6,9 @@ from statistics import median_low
 
 import numpy as np
 
-from jaxhar.data.adapting import duration
-from jaxhar.data.grouping import coarsest_groups
+from jaxhar.data.compatibility import duration
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.splits import coarsest_groups
 from jaxhar.data.windows import Index, InputSpec, Windows
 from jaxhar.experiments.config import part
 from jaxhar.experiments.material import Examples

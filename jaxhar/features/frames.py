@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhar.data.video.kept import Clips
+from jaxhar.data.video.cache import Clips
 
 RESIDENT_BYTES = 2**26  # More frames than this stay on disk.
 

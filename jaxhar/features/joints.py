@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxhar.data.joint_names import Columns, Joint, joint_columns, words
+from jaxhar.data.channels import Columns, Joint, joint_columns, joint_words
 
 _LIMBS = {"shoulder", "elbow", "wrist", "hand", "hip", "knee", "ankle", "foot"}
 # Fewer limb joints than this are more likely sensors named after where they are worn.
@@ -34,6 +34,6 @@ def find_skeleton(channels: Sequence[str]) -> Skeleton | None:
 
 def _first_present(choices: list[list[str]], joints: dict[Joint, Columns]) -> tuple[Columns, ...]:
     for names in choices:
-        if all(words(name) in joints for name in names):
-            return tuple(joints[words(name)] for name in names)
+        if all(joint_words(name) in joints for name in names):
+            return tuple(joints[joint_words(name)] for name in names)
     return ()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.data.joint_names import AXES, Columns, joint_columns, words
+from jaxhar.data.channels import AXES, Columns, joint_columns, joint_words
 from jaxhar.data.recording import FOUND
 from jaxhar.features.batch import zero_padding
 from jaxhar.features.centring import centre_skeleton
@@ -60,7 +60,7 @@ def find_body(channels: Sequence[str]) -> Body | None:
     points, columns = joint_columns(channels), {}
     for joint in _JOINTS:
         side, _, part = joint.rpartition("_")
-        spellings = words(joint), words(f"{side} {_STAND_INS.get(part, part)}")
+        spellings = joint_words(joint), joint_words(f"{side} {_STAND_INS.get(part, part)}")
         if own := next(filter(None, map(points.get, spellings)), None):
             columns[joint] = own
     found = channels.index(FOUND) if FOUND in channels else None

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.data.joint_names import Columns, joint_columns
+from jaxhar.data.channels import Columns, joint_columns
 
 _MOST_PAIRS = 48
 _LEAST_MEAN = 1e-3  # Of a vector's length. Only rounding gives a smaller mean its direction.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.adapting import Conversion, conversion, stated_units, units_of
 from jaxhar.data.arrays import frame_columns
+from jaxhar.data.compatibility import Conversion, plan_conversion, stated_units, units_of
 from jaxhar.data.options import items
 from jaxhar.data.recording import Recording, Stream
 from jaxhar.data.table.names import match_names, split_unit
@@ -102,7 +102,7 @@ def _intake(name: str, spec: InputSpec, channels: Any, units: Any, rate: Any) ->
     usual = [units_of(spec)[places[at]] if at in places else "" for at in range(len(names))]
     stated = stated_units(_texts(units), usual, "units")
     found = [own or other for (_, own), other in zip(described, stated, strict=True)]
-    convert = conversion(names, found, rate, spec, name)
+    convert = plan_conversion(names, found, rate, spec, name)
     return Intake(name, spec, names, tuple(found), spec.rate or rate, convert)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError, suggestion
 from jaxhar.core.files import user_path
-from jaxhar.data.adapting import units_of
+from jaxhar.data.compatibility import units_of
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Windows
 from jaxhar.engine.prediction import ModelOnDevices

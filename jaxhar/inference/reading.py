@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.adapting import adapted, column_names, stated_units, units_of
 from jaxhar.data.archive import open_source, visible_files
+from jaxhar.data.compatibility import column_names, convert_dataset, stated_units, units_of
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording
-from jaxhar.data.sources import read_afresh
+from jaxhar.data.sources import read_uncached
 from jaxhar.data.table.labels import read_label_file, with_labels
 from jaxhar.data.table.reader import read_expected
 from jaxhar.data.table.saved_options import Expected, fitting_pattern
-from jaxhar.data.units import assigned
+from jaxhar.data.units import assign_units
 from jaxhar.data.video.source import SUFFIXES
 from jaxhar.inference.usage import Usage
 from jaxhar.models.task import Task
@@ -37,7 +37,7 @@ def read_for_model(
     given = _typed(settings)
     with open_source(path) as root:
         source, recordings = _read(root, task, usage, given, labels)
-    dataset = adapted(Dataset(path.name, tuple(recordings), str(path)), task.inputs)
+    dataset = convert_dataset(Dataset(path.name, tuple(recordings), str(path)), task.inputs)
     if not labels or source == "table":
         return dataset
     file = read_label_file(labels, labels.name, ReadOptions())
@@ -71,7 +71,7 @@ def _read(
     def by_plugin(source: str) -> tuple[str, list[Recording]]:
         kept = replace(habits, files="", pattern="", channels="", ignore="")
         options = replace(kept if source == usage.source else ReadOptions(), **own)
-        return source, list(read_afresh(source, root, options))
+        return source, list(read_uncached(source, root, options))
 
     if "source" not in given and usage.source not in ("table", "video"):
         with suppress(UserError):
@@ -99,7 +99,7 @@ def _for_tables(task: Task, given: Settings, habits: ReadOptions) -> tuple[ReadO
     columns = column_names(task.inputs)
     names = [name for own in columns.values() for name in own]
     units = [unit for name in columns for unit in units_of(task.inputs[name])]
-    units = assigned(items(habits.units), units)
+    units = assign_units(items(habits.units), units)
     units = stated_units(items(given.get("units", "")), units, "data.units")
     rates = [spec.rate or 0.0 for spec in task.inputs.values()]
     options = {key: getattr(habits, key) for key in _ALWAYS_FITTING}

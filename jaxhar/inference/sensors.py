@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxhar.data.adapting import units_of
+from jaxhar.data.compatibility import units_of
 from jaxhar.data.table.names import words
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.features.joints import find_skeleton

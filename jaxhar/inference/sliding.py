@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxhar.data.archive import open_source
 from jaxhar.data.recording import Dataset, Stream
-from jaxhar.data.video.decode import FEWEST_FRAMES, sample_parts
-from jaxhar.data.video.kept import clips_of
+from jaxhar.data.video.cache import clips_of
+from jaxhar.data.video.decode import MIN_FRAMES, sample_parts
 from jaxhar.data.windows import Index, InputSpec, Windows, cut_windows
 
 _LONGER_CLIP = 1.25  # A recording up to this many times the longest training clip is one clip.
@@ -30,7 +30,7 @@ class Pace:
             return self.window
         timed = self.clip_seconds * (stream.rate or 0)
         window, count = round(timed) if timed else self.window, len(stream.values)
-        too_coarse = window < min(FEWEST_FRAMES, self.window)
+        too_coarse = window < min(MIN_FRAMES, self.window)
         short = count * self.window <= _LONGER_CLIP * self.longest_clip * window
         return count if short or too_coarse else window
 

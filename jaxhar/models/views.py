@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.data.joint_names import Columns
+from jaxhar.data.channels import Columns
 from jaxhar.features.batch import Batch
 from jaxhar.features.scaling import mean_and_variance
 from jaxhar.features.timescales import band_powers, changes, coarsened, extents, stretched

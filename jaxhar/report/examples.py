@@ -15,8 +15,8 @@ from matplotlib.image import AxesImage
 
 from jaxhar.core.errors import shortened
 from jaxhar.data.recording import VIDEO, Dataset, Recording, Run
-from jaxhar.data.video.kept import FrameOptions, clips_of
-from jaxhar.data.video.streams import keep_frames
+from jaxhar.data.video.cache import FrameOptions, clips_of
+from jaxhar.data.video.source import cache_frames
 from jaxhar.data.windows import Index, cut_windows
 from jaxhar.report.figures import open_frame, save_figure
 
@@ -138,7 +138,7 @@ def frames_figure(dataset: Dataset) -> Figure:
     """Draws a strip of frames per class, rotated and cropped as they are for a model."""
     shown = typical_examples(dataset)[:MAX_PANELS]
     recordings = [recording for recording, _ in shown]
-    keep_frames(dataset, recordings, _FILM_STRIP)
+    cache_frames(dataset, recordings, _FILM_STRIP)
     digests = [recording.video_digest for recording in recordings]
     clips = clips_of(digests, _FILM_STRIP.frames, _FILM_STRIP.frame_size).read()
     figure = Figure(figsize=(10, 0.4 + 1.5 * len(shown)), layout="constrained")

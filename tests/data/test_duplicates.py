@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from jaxhar.data.copies import without_copies
 
 from jaxhar.core.errors import UserError
+from jaxhar.data.duplicates import without_copies
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.sources import load_dataset
 from tests.support import recording

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jaxhar.data.checks import checked_recordings
 from jaxhar.data.sources import load_dataset, prepare_dataset
-from jaxhar.data.validate import checked_recordings
 from jaxhar.experiments.config import base_config
 from tests.docs import shell
 from tests.docs.inputs import TRIALS, wave

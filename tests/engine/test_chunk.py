@@ -9,8 +9,14 @@ import psutil
 import pytest
 from sklearn.preprocessing import StandardScaler
 
-from jaxhar.data.storage import Uncut, joined
-from jaxhar.data.windows import Windowing, cut_windows, index_windows, input_specs
+from jaxhar.data.windows import (
+    Uncut,
+    Windowing,
+    concatenate_examples,
+    cut_windows,
+    index_windows,
+    input_specs,
+)
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.sharding import Placement
@@ -137,7 +143,7 @@ def test_windows_that_would_crowd_the_host_are_cut_when_asked_for(monkeypatch, c
     uncut, rows = windows_of(cut), np.array([2, 0, 1, 2])
     assert isinstance(uncut.streams["signal"], Uncut)
     assert_trees_close(vars(uncut.take(rows)), vars(held.take(rows)), atol=0)
-    both = joined([uncut.streams["signal"], -held.streams["signal"]])
+    both = concatenate_examples([uncut.streams["signal"], -held.streams["signal"]])
     np.testing.assert_array_equal(both[rows + len(held)], -both[rows])
     everything = Member(0, np.arange(len(held)), np.arange(0))
     ours, expected = (
@@ -149,7 +155,7 @@ def test_windows_that_would_crowd_the_host_are_cut_when_asked_for(monkeypatch, c
 
 def test_cpu_devices_use_cut_and_joined_windows_in_place():
     cut = windows_of(Windowing(20, 1)).streams["signal"]
-    both = joined([cut, -cut])
+    both = concatenate_examples([cut, -cut])
     np.testing.assert_array_equal(both, np.concatenate([cut, -cut]))
     for windows in (cut, both):
         placed = Placement(tuple(jax.devices("cpu"))).put_shared(windows)

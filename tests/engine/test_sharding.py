@@ -3,7 +3,7 @@ import threading
 import jax
 import pytest
 
-from jaxhar.data.storage import aligned_zeros
+from jaxhar.data.windows import aligned_zeros
 from jaxhar.engine.sharding import Placement, train_side_by_side
 from jaxhar.numerics import backend
 

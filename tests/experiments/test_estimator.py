@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 import jaxhar
 from jaxhar import HARClassifier
 from jaxhar.core.errors import UserError
-from jaxhar.data.arrays import oriented
+from jaxhar.data.arrays import to_time_first
 from jaxhar.data.windows import Windows
 from jaxhar.engine import devices
 from jaxhar.experiments import in_memory
@@ -173,11 +173,11 @@ def moving(steps, channels):
 @pytest.mark.parametrize("shape", [(128, 9), (128, 1), (60, 75), (30, 99), (75, 60), (64, 64)])
 def test_the_layout_is_told_from_shape_and_smoothness(shape):
     x = moving(*shape)
-    np.testing.assert_array_equal(oriented(x, "auto", None), x)
+    np.testing.assert_array_equal(to_time_first(x, "auto", None), x)
     with pytest.raises(UserError, match="looks transposed"):
-        oriented(x.swapaxes(1, 2), "auto", None)
-    np.testing.assert_array_equal(oriented(x.swapaxes(1, 2), "channels_first", None), x)
-    assert oriented(x.swapaxes(1, 2), "time_first", None)[0].shape == shape[::-1]
+        to_time_first(x.swapaxes(1, 2), "auto", None)
+    np.testing.assert_array_equal(to_time_first(x.swapaxes(1, 2), "channels_first", None), x)
+    assert to_time_first(x.swapaxes(1, 2), "time_first", None)[0].shape == shape[::-1]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_the_layout_is_told_from_shape_and_smoothness(shape):
     ],
 )
 def test_two_axes_are_a_series_or_a_row_of_features(width, channels, timed, shape):
-    assert oriented(np.ones((3, width)), "auto", channels, timed)[0].shape == shape
+    assert to_time_first(np.ones((3, width)), "auto", channels, timed)[0].shape == shape
 
 
 def with_value(value):

@@ -8,8 +8,8 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.errors import UserError
 from jaxhar.data.compatibility import conform
 from jaxhar.data.sources import load_dataset
+from jaxhar.data.video.cache import Clips
 from jaxhar.data.video.joints import COCO_17
-from jaxhar.data.video.kept import Clips
 from jaxhar.data.windows import InputSpec, whole_recordings
 from jaxhar.engine import checkpoints
 from jaxhar.experiments import material

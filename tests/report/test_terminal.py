@@ -1,7 +1,7 @@
 import logging
 
 from jaxhar.core.errors import say, shortened
-from jaxhar.data.remarks import noting_warnings
+from jaxhar.data.faults import capture_warnings
 from jaxhar.data.summary import summarise
 from jaxhar.report.tables import Table, plain_text
 from jaxhar.report.terminal import dataset_summary, evaluation_summary
@@ -13,7 +13,7 @@ RED = "\x1b[31m"
 def test_control_characters_are_spelled_out(capsys, monkeypatch):
     monkeypatch.setattr(logging.getLogger("jaxhar"), "propagate", False)
     monkeypatch.setattr(logging.getLogger("jaxhar"), "handlers", [])
-    with noting_warnings():
+    with capture_warnings():
         logging.getLogger("jaxhar.data").warning("%s", RED)
     say(RED)
     result = {"model": "m", "dataset": "d", "members": [0], "subjects": [RED], "windows": 1}

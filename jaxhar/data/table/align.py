@@ -16,7 +16,7 @@ from jaxhar.data.table.cells import MAX_CELLS, MAX_RATE_RATIO, check_limit
 from jaxhar.data.table.clock import Span, nearest, unbroken_spans
 from jaxhar.data.table.names import key, usual_spellings
 from jaxhar.data.table.takes import Sensor, Take
-from jaxhar.data.units import factor
+from jaxhar.data.units import conversion_factor
 
 _log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ def _check_finite(take: Take) -> None:
 
 
 def _unit_factor(take: Take, name: str, unit: str, target: str) -> float:
-    scale = factor(unit, target) if unit else 1.0
+    scale = conversion_factor(unit, target) if unit else 1.0
     if scale is None:
         raise UserError(
             f"{take.place}: {name!r} is in {unit}, but in {target} in other files. Choose the "

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.archive import open_source
-from jaxhar.data.compatibility import lacking_channels
+from jaxhar.data.faults import missing_channels_error
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import Recording
 from jaxhar.data.table import saved_options
@@ -259,7 +259,9 @@ class _ModelReader(_Reader):
         names = [prefixed(f.sensor, n) for f, table in tables if len(table) for n in table.names]
         if not names:
             return UserError(f"{self.root}: holds no rows of samples. Check the path.")
-        return lacking_channels(self.root, list(self.expected.units), list(dict.fromkeys(names)))
+        return missing_channels_error(
+            self.root, list(self.expected.units), list(dict.fromkeys(names))
+        )
 
     def _parse(self, file: SourceFile) -> tuple[Table, dict[str, str]]:
         """Parses with the first settings that reveal any of the model's channels.

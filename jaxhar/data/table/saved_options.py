@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.archive import visible_files
-from jaxhar.data.compatibility import lacking_channels
+from jaxhar.data.faults import missing_channels_error
 from jaxhar.data.options import SECONDS_PER, ReadOptions, items
 from jaxhar.data.table.cells import Table
 from jaxhar.data.table.columns import SETTABLE_ROLES
@@ -67,7 +67,7 @@ class Expected:
     ) -> None:
         """Raises unless all of the model's channels were `found` among the columns `present`."""
         if missing := [name for name in self.units if name not in found]:
-            raise lacking_channels(place, missing, present)
+            raise missing_channels_error(place, missing, present)
 
 
 def fitting_globs(root: Path, globs: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhar.data.adapting import units_of
+from jaxhar.data.compatibility import units_of
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.models.task import Task
 

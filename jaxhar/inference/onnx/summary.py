@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jaxhar.core.errors import listing, printable_lines
-from jaxhar.data.adapting import units_of
+from jaxhar.data.compatibility import units_of
 from jaxhar.data.windows import InputSpec
 from jaxhar.inference.onnx.check import BATCH_SIZES, WINDOWS, Difference
 from jaxhar.inference.onnx.signature import OUTPUT, example_inputs

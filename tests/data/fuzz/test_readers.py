@@ -9,7 +9,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data import sources
-from jaxhar.data.arrays import LAYOUTS, checked_example, oriented
+from jaxhar.data.arrays import LAYOUTS, checked_example, to_time_first
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.sources import load_dataset
 from tests.data.fuzz.damage import damaged
@@ -91,7 +91,7 @@ def test_invented_arrays():
             channels = rng.choice([None, 1, 3])
             try:
                 checked = [checked_example(own, place) for place, own in enumerate(examples)]
-                clips = oriented(checked, rng.choice(LAYOUTS), channels)
+                clips = to_time_first(checked, rng.choice(LAYOUTS), channels)
             except UserError as error:
                 messages.add(str(error)[:2])
                 continue
