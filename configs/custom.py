@@ -3,7 +3,7 @@
 python -m jaxhar.train --config configs/custom.py --config.data.path=recordings/
 
 The notes beside the score say what was chosen, and any key that you set stays as you set it.
-docs/default-recipe.md has the rules, and the scores on public data.
+docs/training.md has the rules, and docs/performance.md the scores on public data.
 """
 
 from ml_collections import ConfigDict
@@ -18,7 +18,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.split.update(protocol=AUTO, seed=AUTO, folds=AUTO)
     config.model.name = "default"
     config.train.deploy = AUTO
-    config.train.update(epochs=30, learning_rate=1e-3)  # For a network in the recipe's place.
+    config.train.update(epochs=30, learning_rate=1e-3)  # Used if model.name is set to a network.
     config.search.iterations = 3
     config.search.space = [
         Log("model.input_scale", 0.2, 5),

@@ -3,7 +3,7 @@
 python -m jaxhar.train --config configs/drtn_harth.py
 
 It needs the extra `pretrained`. `--config.split.protocol=paper` gives the paper's split, on which
-it reports 92.81%. We have no score: HARTH was not at hand.
+it reports 92.81%. We have no score, because we had no copy of HARTH.
 """
 
 from ml_collections import ConfigDict

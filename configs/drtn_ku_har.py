@@ -13,7 +13,7 @@ from jaxhar.experiments.config import base_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = base_config(variant)
-    config.data.update(source="ku_har", window=300, stride=300)  # As the release's own windows.
+    config.data.update(source="ku_har", window=300, stride=300)  # The data set's own windows.
     config.split.update(paper="balanced_windows")
     config.model.update(name="drtn")
     config.train.update(epochs=30, batch_size=32, learning_rate=1e-3)

@@ -2,7 +2,7 @@
 
 python -m jaxhar.train --config configs/parnet_per.py --config.data.path=PER_DOWNLOAD.zip
 
-The paper reports 89.64% at this window length. We have no score: PER was not at hand.
+The paper reports 89.64% at this window length. We have no score, as we had no copy of PER.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""`jaxhar COMMAND ...` is `python -m jaxhar.COMMAND ...`."""
+"""The `jaxhar` program. `jaxhar COMMAND ...` runs `python -m jaxhar.COMMAND ...`."""
 
 import argparse
 import importlib
@@ -13,16 +13,16 @@ COMMANDS = {
     "export": "write a run's model as ONNX",
     "sweep": "train a grid or list of configs and rank them on validation",
     "search": "search a config's settings on validation, then test the winner",
-    "compare": "set runs side by side, with intervals and paired tests",
+    "compare": "compare runs, with confidence intervals and paired tests",
     "reproduce": "make a paper's tables and figures",
     "prepare": "fetch and read a data set, and say what it holds",
 }
 
 
 class _Version(argparse.Action):
-    """Looks the release up only when asked, so that other starts search no installed packages."""
+    """Looks the version up only when asked, because that scans the installed packages."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+    def __call__(self, parser: argparse.ArgumentParser, *args: object, **kwargs: object) -> None:
         from importlib.metadata import version
 
         print(version("jaxhar"))
@@ -30,8 +30,9 @@ class _Version(argparse.Action):
 
 
 def dispatch(argv: Sequence[str]) -> None:
+    """Runs the command that `argv[0]` names, importing only that command's module."""
     parser = argparse.ArgumentParser("jaxhar", description="Human activity recognition in JAX.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the release and exit")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         commands.add_parser(name, help=purpose)

@@ -1,4 +1,4 @@
-"""Sets finished runs side by side, and tests each against the first."""
+"""Compares finished runs in a table, with a paired t-test of each against the first."""
 
 import argparse
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from jaxhar.core.files import user_path
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser("jaxhar compare", description=__doc__, allow_abbrev=False)
     flags.add_argument(
-        "runs", nargs="+", type=user_path, metavar="RUN_DIR", help="a run or a sweep"
+        "runs", nargs="+", type=user_path, metavar="RUN_DIR", help="the folder of a run or a sweep"
     )
     flags.add_argument(
         "--over",
         choices=["people", "seeds"],
         default="",
-        help="what the tests pair (default: people, if two or more were tested)",
+        help="what the t-tests are paired over (default: people, if two or more were tested)",
     )
     flags.add_argument("--format", choices=["text", "markdown", "csv", "latex"], default="text")
     return flags

@@ -24,12 +24,12 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
+    flags, overrides = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.evaluation import evaluate
     from jaxhar.report.terminal import evaluation_summary
 
-    result = evaluate(flags.workdir, flags.data, flags.step, flags.member, changes)
+    result = evaluate(flags.workdir, flags.data, flags.step, flags.member, overrides)
     print(json.dumps(result, indent=2) if flags.json else evaluation_summary(result))
 
 

@@ -2,45 +2,35 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 
 from jaxhar.core.cli import config_parser, parse_with_overrides, run
 from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
+from jaxhar.experiments.searches.space import add_gene_flag, gene_overrides
 
 
 def parser() -> argparse.ArgumentParser:
     flags = config_parser("search", __doc__)
     flags.add_argument("--workdir", type=user_path, required=True, help="the winner's run folder")
-    flags.add_argument(
-        "--gene",
-        action="append",
-        default=[],
-        metavar="KEY=KIND:A,B",
-        help="real, log or integer from A to B, or a choice of A, B, ...; may be repeated, and "
-        "replaces the config's space",
-    )
-    flags.add_argument("--dry-run", action="store_true", help="estimate the time")
+    add_gene_flag(flags)
+    flags.add_argument("--dry-run", action="store_true", help="only estimate the time")
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
+    flags, overrides = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.config_file import read_config_file
-    from jaxhar.experiments.library import Library
-    from jaxhar.experiments.searches.forecast import forecast
+    from jaxhar.experiments.dataset import DataCache
     from jaxhar.experiments.searches.job import make_job
-    from jaxhar.experiments.searches.searching import search_and_train
-    from jaxhar.experiments.searches.space import parse_gene
+    from jaxhar.experiments.searches.search import estimate_searches, search_and_train
     from jaxhar.report.search_text import search_summary
     from jaxhar.report.terminal import run_summary
 
-    space: dict[str, Any] = {"search.space": [*map(parse_gene, flags.gene)]} if flags.gene else {}
-    job = make_job(read_config_file(flags.config), changes | space)
+    job = make_job(read_config_file(flags.config), overrides | gene_overrides(flags.gene))
     if flags.dry_run:
-        print(forecast([job], Library()))
+        print(estimate_searches([job], DataCache()))
         return
     record, metrics = search_and_train(job, flags.workdir)
     print(search_summary(record, flags.workdir), run_summary(metrics, flags.workdir), sep="\n")

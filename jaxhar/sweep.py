@@ -1,4 +1,4 @@
-"""Trains every cell of a config's sweep, and ranks them on validation. It resumes, and may grow."""
+"""Trains every cell of a sweep and ranks them on validation. Finished cells are not retrained."""
 
 import argparse
 import sys
@@ -16,7 +16,8 @@ from jaxhar.core.files import user_path
 from jaxhar.engine.job import as_job
 
 
-def axis(text: str) -> tuple[str, list[str]]:
+def parse_axis(text: str) -> tuple[str, list[str]]:
+    """The argparse type of `--grid`."""
     key, _, values = text.partition("=")
     if not values:
         raise argparse.ArgumentTypeError("write it as KEY=VALUE,VALUE")
@@ -28,35 +29,35 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--workdir", type=user_path, required=True, help="the sweep's folder")
     flags.add_argument(
         "--grid",
-        type=axis,
+        type=parse_axis,
         action="append",
         default=[],
         metavar="KEY=A,B",
-        help="an axis to multiply the config's cells by; may be repeated",
+        help="values to try for a key, in every cell that the config declares; may be repeated",
     )
-    only = flags.add_mutually_exclusive_group()
-    only.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
-    only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
+    mode = flags.add_mutually_exclusive_group()
+    mode.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
+    mode.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
+    flags, overrides = parse_with_overrides(parser(), argv)
 
-    from jaxhar.experiments.estimate import dry_run
-    from jaxhar.experiments.sweeps import run_sweep, sweep_cells, sweep_share
+    from jaxhar.experiments.dry_run import dry_run
+    from jaxhar.experiments.sweep import run_shard, run_sweep, sweep_cells
     from jaxhar.report.sweep_text import settings_text, sweep_summary
 
     workdir, axes = flags.workdir, dict[str, list[str]]()
     for key, values in flags.grid:
         axes.setdefault(key, []).extend(values)
-    cells = sweep_cells(flags.config, changes, axes, workdir)
+    cells = sweep_cells(flags.config, overrides, axes, workdir)
     if flags.dry_run:
-        print(dry_run({cell: settings_text(own) for cell, own in cells.items()}))
+        print(dry_run({cell: settings_text(settings) for cell, settings in cells.items()}))
         return
     if flags.shard:
-        finish_shard(flags.shard, *sweep_share(cells, workdir, flags.shard))
+        finish_shard(flags.shard, *run_shard(cells, workdir, flags.shard))
         return
     result = run_sweep(cells, workdir)
     print(sweep_summary(result, workdir))

@@ -1,4 +1,4 @@
-"""Trains a config and writes a run folder. The same command resumes a run that was cut short."""
+"""Trains a config and writes a run folder. Repeat the command to resume an interrupted run."""
 
 import argparse
 from collections.abc import Sequence
@@ -10,20 +10,23 @@ from jaxhar.engine.job import as_job
 
 def parser() -> argparse.ArgumentParser:
     flags = config_parser("train", __doc__)
-    flags.add_argument("--workdir", type=user_path, help="the run folder (default: one in runs/)")
+    flags.add_argument(
+        "--workdir", type=user_path, help="the run folder (default: a folder under runs/)"
+    )
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
+    flags, overrides = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.config_file import default_workdir, load_config
     from jaxhar.experiments.training import train_and_evaluate
     from jaxhar.report.terminal import run_summary
 
-    workdir = flags.workdir or default_workdir(flags.config, changes)
-    print(run_summary(train_and_evaluate(load_config(flags.config, changes), workdir), workdir))
+    workdir = flags.workdir or default_workdir(flags.config, overrides)
+    metrics = train_and_evaluate(load_config(flags.config, overrides), workdir)
+    print(run_summary(metrics, workdir))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""From a config to a run folder."""
+"""Turns configs into run folders: single runs, sweeps, searches and the papers' tables."""

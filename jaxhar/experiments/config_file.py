@@ -1,4 +1,4 @@
-"""From `--config FILE[:variant]` and overrides to a checked config."""
+"""Reads `--config FILE[:variant]` and applies overrides to it."""
 
 import hashlib
 import json
@@ -13,43 +13,59 @@ from ml_collections import ConfigDict
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import user_path
 from jaxhar.core.plugins import find_plugin, load_plugin, plugin_error
-from jaxhar.experiments.config import AUTO, HOLDOUT, Config, make_config
+from jaxhar.experiments.config import HOLDOUT, Budget, Config, make_config
 from jaxhar.models.catalog import own_file
 
-SEARCH = "search."
+SEARCH = "search."  # The prefix of the keys that only the command `search` reads.
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """What a file's `get_config` returns, by dotted key."""
+    """What a config file's `get_config` returns."""
 
-    values: Mapping[str, Any]
-    full: Mapping[str, Any]  # The main variant's, which sets the full budget.
-    variant: str
-    sweep: Sequence[Mapping[str, Any]]  # Each cell's overrides.
-    search: Mapping[str, Any]
+    values: Mapping[str, Any]  # By dotted key, without `sweep` and `search.*`.
+    sweep: Sequence[Mapping[str, Any]]  # The overrides of each cell of its sweep.
+    search: Mapping[str, Any]  # The keys `search.*`.
+    budget: Budget
 
     def config(self, overrides: Mapping[str, Any], genes: Mapping[str, Any] = {}) -> Config:
-        """`genes` are overrides that a search has chosen, so few epochs there cut no budget."""
-        if stray := [key for key in overrides if key.startswith(SEARCH)]:
-            raise UserError(f"{stray[0]} is for the command search, and does nothing here.")
+        """Applies overrides, and the values `genes` that a search has proposed."""
+        if misplaced := [key for key in overrides if key.startswith(SEARCH)]:
+            raise UserError(
+                f"{misplaced[0]} is for the command search, and has no effect here. Remove it, or "
+                "run jaxhar search."
+            )
         config = make_config(self.values, {**overrides, **genes})
-        if genes:  # Folds would test the very people whom the search chooses on.
-            config = config.settled({"split.protocol": HOLDOUT})
-        epochs = self.full.get("train.epochs", config.train.epochs) * ("train.epochs" not in genes)
-        return _with_absolute_paths(_with_budget_note(config, epochs, self.variant))
+        if genes:  # Cross-validation would test on the very people whom the search selects on.
+            config = config.fill_auto({"split.protocol": HOLDOUT})
+        # If a search prefers few epochs, that is its result and not a reduced budget.
+        budget = self.budget._replace(full_epochs=0) if "train.epochs" in genes else self.budget
+        return _with_absolute_paths(replace(config, budget=budget))
 
 
 def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`spec` is a built-in config's name or a file, with `:variant` after it if wanted."""
+    """Loads a config as `--config` does.
+
+    Args:
+        spec: The name of a built-in config or the path of a config file, optionally followed by
+            `:variant`, such as "parnet_par:quick".
+        overrides: Values by dotted key, such as `{"train.epochs": 20}`.
+
+    Returns:
+        The checked config, for `train_and_evaluate`.
+
+    Raises:
+        UserError: If the file fails, a key does not exist or a value is out of range.
+    """
     return read_config_file(spec).config(overrides or {})
 
 
 def read_config_file(spec: str) -> ConfigFile:
-    name, variant = _split(spec)
+    """Runs the config file that `spec` names. `load_config` describes `spec`."""
+    name, variant = _name_and_variant(spec)
     plugin = load_plugin("configs", name, "get_config")
     try:
-        values, full = (
+        values, main_values = (
             flatten_dict(ConfigDict(plugin.get_config(which)).to_dict(), sep=".")
             for which in (variant, "")
         )
@@ -57,36 +73,27 @@ def read_config_file(spec: str) -> ConfigFile:
         raise
     except Exception as error:
         raise plugin_error(find_plugin("configs", name), error) from error
+    sweep = values.pop("sweep", ())
     search = {key: values.pop(key) for key in list(values) if key.startswith(SEARCH)}
-    return ConfigFile(values, full, variant, values.pop("sweep", ()), search)
-
-
-def _with_budget_note(config: Config, full_epochs: int, variant: str) -> Config:
-    """Says in `note` where `config` trains less than the file's main variant does."""
-    cuts = ["the quick variant"] if variant == "quick" else []
-    if config.train.epochs < full_epochs:
-        cuts.append(f"{config.train.epochs} of {full_epochs} epochs")
-    if config.split.train_fraction not in (1, AUTO):
-        cuts.append(f"{config.split.train_fraction:.0%} of the training windows")
-    notes = [config.note, f"reduced budget: {', '.join(cuts)}" if cuts else ""]
-    return replace(config, note="; ".join(filter(None, notes)))
+    budget = Budget(variant == "quick", main_values.get("train.epochs", 0))
+    return ConfigFile(values, sweep, search, budget)
 
 
 def default_workdir(spec: str, overrides: Mapping[str, Any]) -> Path:
-    """A folder under `runs` that the same command finds again and another does not."""
-    name, variant = _split(spec)
+    """Returns a folder under `runs/` that only the same config and overrides lead to."""
+    name, variant = _name_and_variant(spec)
     digest = hashlib.sha256(json.dumps(overrides, sort_keys=True).encode()).hexdigest()
-    parts = Path(name).stem, variant, digest[:6] if overrides else ""
-    return Path("runs", "-".join(filter(None, parts)))
+    suffix = digest[:6] if overrides else ""
+    return Path("runs", "-".join(filter(None, [Path(name).stem, variant, suffix])))
 
 
-def _split(spec: str) -> tuple[str, str]:
+def _name_and_variant(spec: str) -> tuple[str, str]:
     name, colon, variant = spec.rpartition(":")
     return (name, variant) if colon and variant.isidentifier() else (spec, "")
 
 
 def _with_absolute_paths(config: Config) -> Config:
-    """A run's config must find its files from any folder."""
+    """A stored config must find its files from any working directory."""
     source, path = config.data.source, config.data.path
     data = replace(
         config.data,

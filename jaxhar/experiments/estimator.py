@@ -1,50 +1,79 @@
-"""Every model in the catalog as a scikit-learn classifier."""
+"""`HARClassifier`: any of the models as a scikit-learn classifier, trained on arrays in memory."""
 
+import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
-from jaxhar.core.errors import UserError, listing
+from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.core.files import user_path
-from jaxhar.data.arrays import checked_example, frame_columns, in_columns, oriented
+from jaxhar.data import grouping
+from jaxhar.data.arrays import LAYOUTS, checked_example, frame_columns, in_columns, oriented
+from jaxhar.data.options import items
+from jaxhar.data.recording import Dataset, Recording, Stream
+from jaxhar.data.resample import interpolate
+from jaxhar.data.splits import Split
+from jaxhar.data.stretches import clip_length
+from jaxhar.data.table.names import split_unit, unique_names
+from jaxhar.data.windows import Index, InputSpec, whole_recordings
+from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.prediction import predict_windows
-from jaxhar.experiments import in_memory
-from jaxhar.experiments.in_memory import STREAM
-from jaxhar.experiments.parameters import as_config, by_config_key, channel_names, value_errors
-from jaxhar.experiments.usages import array_usage
+from jaxhar.experiments.config import Config, make_config
+from jaxhar.experiments.dataset import Examples, PreparedData
+from jaxhar.experiments.experiment import (
+    NO_ROWS,
+    Experiment,
+    config_recipe,
+    needs_validation,
+    resolve,
+)
+from jaxhar.experiments.results import model_metadata
+from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.model import Model, save_models
 from jaxhar.inference.usage import usage_files
-from jaxhar.models.catalog import MODELS, model_source
+from jaxhar.models.catalog import MODELS, default_settings, model_source, own_file
+from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
+
+_STREAM = "signal"
+_LENGTH_MULTIPLE = 16  # Clips are padded to a multiple, so that folds share compiled programs.
+_MIN_EXAMPLES_FOR_LAYOUT = 8  # Fewer cannot show which axis of a square example is time.
 
 
 class HARClassifier(ClassifierMixin, BaseEstimator):
     """Classifies windows `[n, time, channels]`, or a list of clips `[time, channels]`.
 
     Args:
-        model: A name from the catalog, or the path of your own model's file.
-        channels: A name a channel, such as `left_hip_x` or `acc_x (g)`. Joints' names switch on
-            what models do for skeletons.
-        rate: In Hz.
-        layout: `time_first`, or `channels_first` for `[n, channels, time]`. `auto` is the first,
-            but refuses what looks like the second.
+        model: The name of a built-in model, or the path of your own model's file.
+        channels: One name for each channel, such as `left_hip_x` or `acc_x (g)`. If they name
+            joints, the data is treated as a skeleton.
+        rate: The sampling rate in Hz.
+        layout: `time_first`, or `channels_first` for `[n, channels, time]`. `auto` means
+            `time_first`, but refuses data that looks transposed.
         centre: Whether skeletons are centred and scaled to the torso.
-        epochs, batch_size, learning_rate: For networks.
-        validation_fraction: The share of groups on which a network chooses how many epochs it
-            then trains on all. With 0 it trains once, for all `epochs`.
-        random_state: Of the weights, the batches and the inner folds.
-        **settings: The model's own, such as `units=256`, or `optimizer`, `decay` and `keep`.
+        epochs: The most epochs that a network trains for.
+        batch_size: The number of examples in each step of a network's training.
+        learning_rate: A network's learning rate.
+        validation_fraction: The fraction of the groups on which a network chooses its number of
+            epochs, before it is retrained on all the data. With 0 it trains once, for `epochs`.
+        random_state: Seeds the weights, the batches and the inner folds.
+        **settings: The model's settings, such as `units=256`, and the training settings
+            `optimizer`, `decay` and `keep`.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
         columns_: The names of the channels, if the examples were data frames.
-        record_: Learning curves and choices, by stage.
+        record_: Each stage's learning curves and choices, by the stage's name.
     """
 
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -70,77 +99,107 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         self.random_state, self._settings = random_state, settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Returns the parameters, including the model's settings that were given."""
         return {**super().get_params(deep), **self._settings}
 
     def set_params(self, **params: Any) -> Self:
-        """Takes any model's settings, since the model may yet change. None unsets one."""
+        """Sets parameters or model settings. None resets a model setting to its default.
+
+        The settings of every model are accepted, since `model` may be changed afterwards.
+        """
         named = self._get_param_names()
         super().set_params(**{key: value for key, value in params.items() if key in named})
         if settings := {key: value for key, value in params.items() if key not in named}:
-            with value_errors():
-                by_config_key(settings, [*MODELS, str(self.model)], "HARClassifier")
+            with _as_value_errors():
+                _by_config_key(settings, [*MODELS, str(self.model)], "HARClassifier")
             self._settings = self._settings | settings
         return self
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups [n]` are people, whom every inner fold and validation set keeps together."""
+        """Trains the model.
+
+        Args:
+            X: Windows `[n, time, channels]`; a list of `n` clips or data frames `[time, channels]`
+                of any lengths; or `[n, columns]`, as one channel over time or rows of features.
+            y: Labels `[n]`.
+            groups: The person of each example, `[n]`. Validation sets and inner folds keep each
+                person's examples together.
+
+        Returns:
+            The fitted classifier.
+        """
+        start_jax()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        with value_errors():
-            config, names = as_config(self, self._settings), channel_names(self.channels)
+        with _as_value_errors():
+            config, names = self._config(), _channel_names(self.channels)
             examples = self._examples(X, reset=True)
             names = names or self.columns_ * (self.layout != "channels_first")
             clips = oriented(examples, self.layout, len(names) or None, bool(self.rate))
-            classes, labels = _classes(y)
+            classes, labels = _encode_labels(y)
             groups = None if groups is None else column_or_1d(groups)
             check_consistent_length(clips, labels, groups)
-            spec = in_memory.input_spec(clips, labels, names, config.data.rate or None)
-            task = Task({STREAM: spec}, tuple(map(str, classes)), config.data.centre)
-            index = in_memory.example_index(labels, groups)
-            windows = in_memory.as_windows(clips, spec)
-            fitted = in_memory.train_member(config, task, windows, index)
-            self.usage_ = array_usage(task.inputs, windows, index)
+            spec = _input_spec(clips, labels, names, self.rate and float(self.rate))
+            task = Task({_STREAM: spec}, tuple(map(str, classes)), config.data.centre)
+            experiment = _experiment(config, task, _as_dataset(clips, spec), labels, groups)
+            ((trained,),) = train_experiments([experiment], on_epoch=lambda report: None)
+            if trained.final.diverged:
+                raise UserError(
+                    "Training diverged: the loss or the weights became NaN or infinite. Lower "
+                    "learning_rate, and look for extreme values in X."
+                )
+            self.metadata_ = model_metadata(experiment, trained.seen_rows)
         self.config_, self.task_, self.classes_ = config, task, classes
-        self.state_, self.record_ = fitted.state, fitted.record
+        self.state_, self.record_ = trained.final.state, trained.validated.record
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """`[n, classes]`."""
+        """Predicts class probabilities.
+
+        Args:
+            X: Examples in any of the forms that `fit` takes.
+
+        Returns:
+            Probabilities `[n, classes]`, in the order of `classes_`.
+        """
         check_is_fitted(self, "state_")
-        spec = self.task_.inputs[STREAM]
-        with value_errors():
-            examples = self._examples(X, reset=False)
-            if examples[0].ndim == 1 and min(spec.length, len(spec.channels)) > 1:
-                raise UserError(
-                    f"X has two axes, but each example must be [time, {len(spec.channels)} "
-                    "channels]. Pass a single example as [x]."
-                )
-            # A square shape leaves the layout in doubt, and a few examples cannot settle it.
-            layout = "time_first" if self.layout == "auto" and len(examples) < 8 else self.layout
-            clips = oriented(examples, layout, len(spec.channels))
-            if getattr(X, "ndim", 0) > 1 and not spec.padded and len(clips[0]) != spec.length:
-                raise UserError(
-                    f"X has windows of {len(clips[0])} steps, but those in fit had {spec.length}. "
-                    "Cut them alike, or pass list(X) to have each stretched to that length."
-                )
-            recipe = in_memory.recipe_of(self.config_, self.task_)[0]
-            found = predict_windows(recipe, self.state_, in_memory.as_windows(clips, spec))
-        if not (finite := np.isfinite(found).all(axis=1)).all():
+        start_jax()
+        with _as_value_errors():
+            spec = self.task_.inputs[_STREAM]
+            windows = whole_recordings(_as_dataset(self._clips(X, spec), spec), self.task_.inputs)
+            recipe = config_recipe(self.config_, self.task_)[0]
+            probabilities = predict_windows(recipe, self.state_, windows)
+        if not (finite := np.isfinite(probabilities).all(axis=1)).all():
             raise ValueError(f"X: example {finite.argmin()} has values far outside those in fit.")
-        return found / found.sum(axis=1, keepdims=True, dtype=float)
+        return probabilities / probabilities.sum(axis=1, keepdims=True, dtype=float)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predicts labels.
+
+        Args:
+            X: Examples in any of the forms that `fit` takes.
+
+        Returns:
+            Labels `[n]`, of the type that `y` had in `fit`.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
     def save(self, workdir: str | os.PathLike[str]) -> None:
-        """Writes `workdir/model`, which `jaxhar.load`, `predict` and `export` open."""
+        """Saves the model for `jaxhar.load` and the commands `predict` and `export`.
+
+        Args:
+            workdir: The folder in which to create the folder `model`.
+
+        Raises:
+            FileExistsError: If `workdir/model` exists. It is never replaced.
+        """
         check_is_fitted(self, "state_")
         if (folder := user_path(workdir) / "model").exists():
             raise FileExistsError(f"{folder} exists. Choose another folder, or delete that one.")
-        settings, recipe = self.config_.model, in_memory.recipe_of(self.config_, self.task_)[0]
+        settings, recipe = self.config_.model, config_recipe(self.config_, self.task_)[0]
         model = Model(settings, self.task_, recipe, self.state_)
-        files = usage_files({0: self.usage_})
+        files = usage_files({0: self.metadata_})
         save_models(folder, {0: model}, model_source(settings["name"]), files)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -151,35 +210,172 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.three_d_array = True
         return tags
 
+    def _config(self) -> Config:
+        """Checks the parameters and converts them to a config."""
+        model, rate = str(own_file(str(self.model)) or self.model), self.rate
+        if self.layout not in LAYOUTS:
+            raise UserError(f"layout is {self.layout!r}. Choose from {listing(LAYOUTS)}.")
+        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
+            raise UserError(f"rate is {rate!r}. Give a number of Hz above 0, or None.")
+        seed = _seed(self.random_state)
+        settings = {key: value for key, value in self._settings.items() if value is not None}
+        return make_config(
+            {
+                "seed": seed,
+                "data.centre": self.centre,
+                "split.seed": seed,
+                "split.validation_fraction": self.validation_fraction,
+                "model.name": model,
+                "train.epochs": self.epochs,
+                "train.batch_size": self.batch_size,
+                "train.learning_rate": self.learning_rate,
+                **_by_config_key(settings, [model], f"The model {model}"),
+            }
+        )
+
     def _examples(self, X: Any, reset: bool) -> list[np.ndarray]:
-        """A table of numbers, or what is no list of examples, meets scikit-learn's checks."""
+        """Returns each example as an array. `reset` is True in `fit`, as in scikit-learn."""
         if hasattr(X, "__array__") and not hasattr(X, "iloc"):
             X = np.asarray(X)
         elif getattr(X, "ndim", 0) == 1:  # A pandas series.
             X = list(X)
         listed = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim not in (0, 2))
-        if not listed or not len(X) or np.isscalar(X[0]):
+        if not listed or not len(X) or np.isscalar(X[0]):  # scikit-learn checks plain tables.
             X = validate_data(self, X, reset=reset, dtype=np.float32)
         if reset:
             self.columns_ = frame_columns(X[0])
-        examples = [
-            checked_example(in_columns(example, self.columns_, place), place)
-            for place, example in enumerate(X)
-        ]
+        examples = [checked_example(in_columns(x, self.columns_, i), i) for i, x in enumerate(X)]
         if reset and {example.shape for example in examples} == {(examples[0].size,)}:
             self.n_features_in_ = examples[0].size
         return examples
 
+    def _clips(self, X: Any, spec: InputSpec) -> Sequence[np.ndarray]:
+        """Returns the examples to predict as `[time, channels]`, if they fit the model."""
+        examples, channels = self._examples(X, reset=False), len(spec.channels)
+        if examples[0].ndim == 1 and min(spec.length, channels) > 1:
+            raise UserError(
+                f"X has two axes, but each example must be [time, {channels} channels]. Pass a "
+                "single example as [x]."
+            )
+        too_few = self.layout == "auto" and len(examples) < _MIN_EXAMPLES_FOR_LAYOUT
+        clips = oriented(examples, "time_first" if too_few else self.layout, channels)
+        if getattr(X, "ndim", 0) > 1 and not spec.padded and len(clips[0]) != spec.length:
+            raise UserError(
+                f"X has windows of {len(clips[0])} steps, but those in fit had {spec.length}. Cut "
+                "them to the same length, or pass list(X) to have each one stretched to it."
+            )
+        return clips
 
-def _classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels, and each example's place among them."""
+
+# Parameters.
+
+
+def _channel_names(channels: Any) -> list[str]:
+    if isinstance(channels, str):
+        return items(channels)
+    if channels is not None and not np.iterable(channels):
+        raise UserError(f"channels is {channels!r}. Give a list of their names, or None.")
+    return [] if channels is None else list(map(str, channels))
+
+
+def _by_config_key(settings: Mapping[str, Any], models: list[str], owner: str) -> dict[str, Any]:
+    """Renames settings of these `models` to config keys. `owner` begins the error message.
+
+    A model setting may also be written `model__<name>`, in case another parameter has its name.
+    """
+    names = list(dict.fromkeys(name for model in models for name in default_settings(model)))
+    keys = {field.name: f"train.{field.name}" for field in fields(Training)}
+    known = [*names, *keys]
+    keys |= {prefix + name: f"model.{name}" for prefix in ("", "model__") for name in names}
+    if unknown := [name for name in settings if name not in keys]:
+        raise UserError(f"{owner} has no setting {unknown[0]!r}. {suggestion(unknown[0], known)}")
+    return {keys[name]: np.asarray(value).tolist() for name, value in settings.items()}
+
+
+def _seed(random_state: Any) -> int:
+    rng = check_random_state(random_state)
+    return int(random_state if isinstance(random_state, Integral) else rng.randint(2**31)) % 2**31
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    """Reports bad input as scikit-learn does, with parameter names in place of config keys."""
+    try:
+        yield
+    except UserError as error:
+        text = str(error).replace("model.name", "model").replace("data.window", "X's length")
+        text = re.sub(r"(?<![\w/])(?:model|train|split|data)\.(?!py)\b", "", text)
+        raise ValueError(text) from None
+
+
+# From arrays to an experiment.
+
+
+def _encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct labels, and each example's index into them."""
     y = column_or_1d(y, warn=True)
     assert_all_finite(y, input_name="y")
     try:
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
     except TypeError as error:
-        raise UserError(f"y mixes kinds of labels, or lacks some ({error}).") from None
+        raise UserError(
+            f"y mixes types of labels, or has missing ones ({error}). Give every example a label "
+            "of the same type."
+        ) from None
     if len(classes) < 2:
         raise UserError(f"y has one class, {listing(classes)}. Training needs two or more.")
     return classes, labels
+
+
+def _input_spec(
+    clips: Sequence[np.ndarray], labels: np.ndarray, names: Sequence[str], rate: float | None
+) -> InputSpec:
+    """Channel `names` may include units, as in the header of a table."""
+    names = names or [f"channel_{number + 1}" for number in range(clips[0].shape[1])]
+    channels, units = zip(*map(split_unit, names), strict=True)
+    sizes = np.array([len(clip) for clip in clips])
+    length, padded = int(sizes[0]), bool(np.ptp(sizes))
+    if padded:
+        length = clip_length(sizes, [sizes[labels == label] for label in np.unique(labels)])
+        length = _LENGTH_MULTIPLE * math.ceil(length / _LENGTH_MULTIPLE)
+    return InputSpec(unique_names(channels), units, rate, length, padded)
+
+
+def _as_dataset(clips: Sequence[np.ndarray], spec: InputSpec) -> Dataset:
+    """Makes each clip a recording. If the model takes no padding, short clips are stretched."""
+
+    def recording(clip: np.ndarray) -> Recording:
+        if not spec.padded and len(clip) < spec.length:
+            positions = np.linspace(0, len(clip) - 1, spec.length)
+            clip = interpolate(positions, np.arange(len(clip)), clip)
+        return Recording("", {_STREAM: Stream(clip, spec.channels, spec.rate)})
+
+    return Dataset("", tuple(map(recording, clips)))
+
+
+def _example_index(dataset: Dataset, labels: np.ndarray, groups: np.ndarray | None) -> Index:
+    """Groups count as people, unless no two share a class, so that none could be held out."""
+    rows, unknown = np.arange(len(labels)), np.full(len(labels), "", object)
+    lengths = np.array([len(recording.first.values) for recording in dataset.recordings])
+    index = Index(rows, rows, np.zeros_like(rows), lengths, labels, rows, unknown, unknown)
+    if groups is None:
+        return index
+    named = replace(index, subject=groups.astype(str).astype(object))
+    return named if grouping.groups_per_class(grouping.people(named), labels).max() > 1 else index
+
+
+def _experiment(
+    config: Config, task: Task, dataset: Dataset, labels: np.ndarray, groups: np.ndarray | None
+) -> Experiment:
+    """Resolves to one member with no test set, which validates only if it has a choice to make."""
+    index = _example_index(dataset, labels, groups)
+    fits_fusion = needs_validation(config_recipe(config, task)[0])
+    chooses_epochs = config.train.keep == "best" and config.train.validate
+    units, held_out = grouping.coarsest_groups(index), np.zeros(len(index), bool)
+    if (fraction := config.split.validation_fraction) and (fits_fusion or chooses_epochs):
+        held_out = grouping.hold_out(units, fraction, config.split.seed + 1)
+    split = Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), NO_ROWS, units.kind)
+    data = PreparedData(Examples(dataset, task.inputs, index), task, labels, [split], config.split)
+    train = replace(config.train, refit="never" if fits_fusion else "always")
+    return resolve(replace(config, train=train), data)

@@ -1,7 +1,7 @@
-"""Scores what a run has kept, on its own test set or on other data."""
+"""Scores a finished run again: its model or its checkpoints, on its test set or on other data."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,20 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.compatibility import conform
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.windows import index_windows
+from jaxhar.engine import checkpoints
 from jaxhar.engine.compilation import start_jax
-from jaxhar.experiments import scoring
 from jaxhar.experiments.config import Config, make_config
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.kept import kept_models
-from jaxhar.experiments.material import Examples, read_dataset
-from jaxhar.experiments.run_metrics import DEPLOYED_NOTE, MemberMetrics
-from jaxhar.experiments.usages import SIMULATED_NOTE
-from jaxhar.inference.model import load_model
+from jaxhar.experiments.dataset import Examples, read_dataset
+from jaxhar.experiments.experiment import checkpoint_folder
+from jaxhar.experiments.metrics import MemberMetrics, all_scores, people_in, predict_rows
+from jaxhar.experiments.results import DEPLOYED_NOTE, SIMULATED_NOTE
+from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.inference.model import Model, load_model
+from jaxhar.models.stages import Gradient, Solve
 
-_READ_KEYS = {f"data.{name}" for name in (*ReadOptions.__dataclass_fields__, "source")}
+_READ_KEYS = {"data.source", *(f"data.{field.name}" for field in fields(ReadOptions))}
 
-
-RowsOf = Callable[[MemberMetrics], np.ndarray]  # Those on which to score a member.
+Rows = dict[int, np.ndarray]  # The rows to score, by member number.
 
 
 def evaluate(
@@ -34,111 +34,171 @@ def evaluate(
     member: int | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Scores by step. `overrides` are `data.*` keys that say how to read `data`."""
+    """Scores a finished run, as the command `evaluate` does. It changes nothing in the folder.
+
+    Args:
+        workdir: The run folder.
+        data: The path of other labelled data. By default, the run's test set is scored.
+        step: "best" for the saved model, "last", the epoch of a checkpoint, or "all".
+        member: The number of one member. By default, all that did not diverge are scored.
+        overrides: Keys `data.*` that say how to read `data`, where that differs from the run.
+
+    Returns:
+        What `evaluate --json` prints. `result["steps"][step]["test"]` has the scores.
+    """
     start_jax()
     folder = RunFolder(Path(workdir))
     metrics = folder.metrics()
-    members = _chosen_members(metrics["members"], member)
+    members = _select_members(metrics["members"], member)
     config = _reading_config(folder, data, overrides or {})
-    examples = _examples(folder, config)
-    if data and examples.digest != folder.identity()["data"]["digest"]:
-        rows_of, notes = _other_data(examples, config, metrics)
+    examples = _read_examples(folder, config)
+    if examples.digest == folder.identity()["data"]["digest"]:
+        folds, notes = folder.test_rows(), metrics["notes"]
+        rows = {entry["member"]: folds[entry["fold"]] for entry in members}
+    elif data:
+        rows, notes = _other_data_rows(examples, config, metrics)
     else:
-        rows_of, notes = _own_test_rows(examples, folder), metrics["notes"]
-    steps = {}
-    for name, models in kept_models(folder, [m["member"] for m in members], step):
-        predictions = [
-            scoring.predict_rows(models[m["member"]], examples, rows_of(m), m["member"], m["seed"])
-            for m in members
-        ]
-        steps[name] = scoring.all_scores(predictions)
-    scored = np.unique(np.concatenate([rows_of(m) for m in members]))
+        raise UserError(
+            f"{examples.dataset.path} has changed since the run. Name it with --data to score it "
+            "as other data."
+        )
+    seeds = {entry["member"]: entry["seed"] for entry in members}
+    steps = {
+        name: all_scores([predict_rows(models[n], examples, rows[n], n, seeds[n]) for n in seeds])
+        for name, models in _models_by_step(folder, list(seeds), step)
+    }
+    scored = np.unique(np.concatenate([rows[number] for number in seeds]))
     return {
         "dataset": examples.dataset.name,
         "model": metrics["model"],
-        "notes": notes,
-        "members": [m["member"] for m in members],
-        "subjects": scoring.people_in(examples.index.subject[scored]),
+        "notes": [note for note in notes if note],
+        "members": list(seeds),
+        "subjects": people_in(examples.index.subject[scored]),
         "windows": len(scored),
         "steps": steps,
     }
 
 
-def _chosen_members(members: list[MemberMetrics], number: int | None) -> list[MemberMetrics]:
-    sound = [member for member in members if not member["diverged"]]
+def _select_members(members: list[MemberMetrics], number: int | None) -> list[MemberMetrics]:
+    usable = [member for member in members if not member["diverged"]]
     if number is None:
-        return sound
-    if number not in (numbers := [member["member"] for member in sound]):
+        return usable
+    if number not in (numbers := [member["member"] for member in usable]):
         problem = "diverged" if 0 <= number < len(members) else "is not in this run"
-        raise UserError(f"--member {number} {problem}. Choose from {listing(numbers)}.")
+        raise UserError(f"--member {number} {problem}. Choose from {listing(numbers, most=None)}.")
     return [members[number]]
 
 
+# The data to score.
+
+
 def _reading_config(folder: RunFolder, data: str, overrides: Mapping[str, Any]) -> Config:
-    """The run's config, pointed at the data to score."""
+    """Returns the run's config, pointed at the data to score."""
     if others := sorted(set(overrides) - _READ_KEYS):
         raise UserError(
             f"evaluate cannot set {listing(others)}. It takes only the keys that say how to "
-            f"read files: {listing(sorted(_READ_KEYS), most=40)}."
+            f"read files: {listing(sorted(_READ_KEYS), most=None)}."
         )
     if overrides and not data:
         raise UserError("--config.data.* says how to read other files. Name them with --data.")
     config, trained_on = folder.config(), folder.identity()["data"]
     if data:
         return make_config(config.flat(), {**overrides, "data.path": data})
-    source = config.data.source if trained_on["path"] else trained_on["name"]
-    if trained_on["path"] and not Path(trained_on["path"]).exists():
-        raise UserError(f"{trained_on['path']} is gone. Say where it is now with --data.")
-    return replace(config, data=replace(config.data, source=source, path=trained_on["path"]))
+    path = trained_on["path"]
+    if path and not Path(path).exists():
+        raise UserError(f"The run's data, {path}, is gone. Say where it is now with --data.")
+    source = config.data.source if path else trained_on["name"]  # It may have been a stand-in.
+    return replace(config, data=replace(config.data, source=source, path=path))
 
 
-def _examples(folder: RunFolder, config: Config) -> Examples:
+def _read_examples(folder: RunFolder, config: Config) -> Examples:
+    """Reads the data and places the windows that the run's model takes."""
     inputs = load_model(folder.model).task.inputs
-    dataset = conform(read_dataset(config.data), inputs)
-    lead = next(iter(inputs))
-    cut = config.windowing(inputs[lead].length)
-    return Examples(dataset, inputs, index_windows(dataset, lead, cut))
+    dataset, lead = conform(read_dataset(config.data), inputs), next(iter(inputs))
+    windowing = config.windowing(inputs[lead].length)
+    return Examples(dataset, inputs, index_windows(dataset, lead, windowing))
 
 
-def _own_test_rows(examples: Examples, folder: RunFolder) -> RowsOf:
-    if examples.digest != folder.identity()["data"]["digest"]:
-        raise UserError(
-            f"{examples.dataset.path} has changed since the run. Name it with --data to score it "
-            "as other data."
-        )
-    folds = folder.test_rows()
-    return lambda member: folds[member["fold"]]
-
-
-def _other_data(
+def _other_data_rows(
     examples: Examples, config: Config, metrics: Mapping[str, Any]
-) -> tuple[RowsOf, list[str]]:
-    """All windows but those of people whom a member has met; all of them if that leaves none."""
-    subject, source = examples.index.subject, examples.dataset.path
-    known = {name for role in ("train", "validation") for name in metrics["subjects"][role]}
+) -> tuple[Rows, list[str]]:
+    """Leaves out the people whom each member saw in training, unless that leaves nobody."""
+    subjects, labels = examples.index.subject, set(examples.index.label)
     classes = {entry["label"] for entry in metrics["data"]["classes"]}
-    if not classes & set(examples.index.label):
+    if not classes & labels:
         raise UserError(
-            f"{source} has none of the model's classes ({listing(sorted(classes))}). Its labels "
-            f"are {listing(sorted(set(examples.index.label)))}; spell them as in training."
+            f"{examples.dataset.path} has none of the model's classes "
+            f"({listing(sorted(classes))}). Its labels are {listing(sorted(labels))}. Spell them "
+            "as in the training data."
         )
-
-    def unseen(member: MemberMetrics) -> np.ndarray:
-        met = member["subjects"]["train"] + member["subjects"]["validation"]
-        return np.flatnonzero(~np.isin(subject, met))
-
-    notes = [*examples.notes, config.note]
+    notes, seen = [*examples.notes, config.note], _seen_people(metrics)
     if metrics["dataset"] == "simulated":
         notes.append(SIMULATED_NOTE)
     if metrics["deployed"]:
         notes.append(DEPLOYED_NOTE)
-    if not known or not all(subject):
-        notes.append("no people are named, so nothing shows that this data is new to the model")
-    if unknown := sorted(set(examples.index.label) - classes):
-        notes.append(f"the model does not know {listing(unknown)}; those windows count as errors")
-    met = listing(scoring.people_in(np.array(list(known & set(subject)))))
-    if all(len(unseen(member)) for member in metrics["members"]):
-        notes.append(met and f"left out where a member trained or validated on that id: {met}")
-        return unseen, [note for note in notes if note]
-    notes.append(f"not a score on unseen people: the run trained or validated on {met}")
-    return lambda _: np.arange(len(subject)), [note for note in notes if note]
+    if not seen or not all(subjects):
+        notes.append("No people are named, so nothing shows that this data is new to the model.")
+    if unknown := sorted(labels - classes):
+        notes.append(f"The model does not know {listing(unknown)}; those windows count as errors.")
+    rows = {
+        m["member"]: np.flatnonzero(~np.isin(subjects, _seen_people(m))) for m in metrics["members"]
+    }
+    overlap = listing(people_in(subjects[np.isin(subjects, seen)]))
+    if not all(map(len, rows.values())):
+        rows = dict.fromkeys(rows, np.arange(len(subjects)))
+        notes.append(
+            f"This is not a score on unseen people: the run trained or validated on {overlap}."
+        )
+    elif overlap:
+        notes.append(
+            f"People are left out for a member that trained or validated on them: {overlap}."
+        )
+    return rows, notes
+
+
+def _seen_people(metrics: Mapping[str, Any]) -> list[str]:
+    """Returns who trained or validated a run or a member, given its metrics."""
+    return metrics["subjects"]["train"] + metrics["subjects"]["validation"]
+
+
+# The models to score.
+
+
+def _models_by_step(
+    folder: RunFolder, members: Sequence[int], step: str
+) -> Iterator[tuple[str, dict[int, Model]]]:
+    """Yields the name of each step that `--step` asks for, with its models by member number."""
+    best = {member: load_model(folder.model, member) for member in members}
+    folders = {member: checkpoint_folder(folder.path, f"member_{member}") for member in members}
+    kept = {member: checkpoints.steps(folders[member]) for member in members}
+    common = sorted(set.intersection(*map(set, kept.values())))
+    epochs = {str(epoch): dict.fromkeys(members, epoch) for epoch in common}
+    numbered = list(epochs)
+    if all(kept.values()):
+        epochs["last"] = {member: kept[member][-1] for member in members}
+    if step not in (choices := ["best", "all", *epochs]):
+        raise UserError(
+            f"{folder.path} has no checkpoint for --step {step}. Choose from "
+            f"{listing(choices, most=None)}. train.checkpoint_every and train.keep_checkpoints set "
+            "which checkpoints a run keeps."
+        )
+    for name in {"all": numbered, "best": []}.get(step, [step]):
+        saved = {m: checkpoints.load(folders[m], epochs[name][m]) for m in members}
+        if name == "last" and not all(_is_complete(saved[m].state, best[m]) for m in members):
+            raise UserError(f"{folder.path} has lost its last checkpoint. Choose another --step.")
+        if all(_is_complete(saved[m].latest_state, best[m]) for m in members):
+            # What is fitted after the last network, such as fusion weights, stays as it was chosen.
+            states = {m: {**best[m].state, **saved[m].latest_state} for m in members}
+            yield name, {m: replace(best[m], state=states[m]) for m in members}
+        elif step != "all":
+            raise UserError(
+                f"At --step {step}, the model's last stage had not begun training. Choose a later "
+                "step."
+            )
+    if step in ("all", "best"):
+        yield "best", best
+
+
+def _is_complete(state: Container[str], model: Model) -> bool:
+    """Whether a checkpoint's state has every stage of the model that learns."""
+    return all(s.name in state for s in model.recipe if isinstance(s, Gradient | Solve))

@@ -1,63 +1,293 @@
-"""Scores a run's trained members and writes its model, predictions, report and metrics."""
+"""Scores an experiment's trained members, and writes its model, predictions, report and metrics."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from statistics import median_low
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import write_json, write_text
 from jaxhar.core.formats import METRICS
-from jaxhar.experiments import scoring
-from jaxhar.experiments.members import Outcome
-from jaxhar.experiments.run_metrics import Scored, run_metrics
-from jaxhar.experiments.usages import usages
+from jaxhar.core.processes import on_main
+from jaxhar.data.adapting import duration
+from jaxhar.data.grouping import coarsest_groups
+from jaxhar.data.options import ReadOptions
+from jaxhar.data.summary import summarise
+from jaxhar.data.windows import Index
+from jaxhar.engine.cores import device_name
+from jaxhar.engine.members import Progress
+from jaxhar.experiments.config import subset
+from jaxhar.experiments.dataset import Examples
+from jaxhar.experiments.experiment import Experiment, TrainedMember
+from jaxhar.experiments.metrics import (
+    COLUMNS,
+    Prediction,
+    all_scores,
+    mean_scores,
+    people_in,
+    predict_rows,
+    prediction_rows,
+    validation_accuracy,
+)
+from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.inference.model import DEPLOYED, Model, save_models
-from jaxhar.inference.usage import usage_files
+from jaxhar.inference.profile import MOST_EXAMPLES, fit_profile
+from jaxhar.inference.sliding import Pace
+from jaxhar.inference.usage import Usage, usage_files
+from jaxhar.models.catalog import short_name
+from jaxhar.models.stages import Recipe, Transform
+from jaxhar.numerics.metrics import overall_scores
 from jaxhar.report.page import run_page
 from jaxhar.report.spreadsheet import csv_text
 
+SIMULATED_NOTE = "The model was trained on simulated data."
+DEPLOYED_NOTE = (
+    "The deployed model, which predict uses, was trained on all the data, including the test set. "
+    "These scores come from the other members, which never saw their test sets."
+)
+_DEPLOYED_DIVERGED_NOTE = "The model to deploy diverged, so predict uses the first scored member."
 
-def write_results(outcomes: Sequence[Outcome], deployed: Outcome | None = None) -> dict[str, Any]:
-    """Finishes the folder of one run, and returns its metrics. `deployed` is never scored."""
-    run = outcomes[0].role.run
-    folder, sound = run.folder, {o.role.number: o for o in outcomes if not o.final.diverged}
-    if not sound:
+
+class _Scored(NamedTuple):
+    """The predictions of a member that did not diverge."""
+
+    test: Prediction
+    validation: Prediction | None
+    test_seconds: float
+
+
+@on_main
+def write_results(
+    folder: RunFolder,
+    experiment: Experiment,
+    trained: Sequence[TrainedMember],
+    deployed: TrainedMember | None = None,
+) -> dict[str, Any]:
+    """Finishes a run folder and returns its metrics. The `deployed` member is saved, not scored."""
+    usable = {number: result for number, result in enumerate(trained) if not result.final.diverged}
+    if not usable:
         raise UserError(
-            f"{folder.path}: training diverged (its numbers stopped being finite). Lower "
-            "train.learning_rate, and look for extreme values in the data."
+            f"In {folder.path}, training diverged: the loss or the weights became NaN or infinite. "
+            "Lower train.learning_rate, and look for extreme values in the data."
         )
-    kept: dict[int | str, Outcome] = dict(sound.items())
+    saved: dict[int | str, TrainedMember] = dict(usable.items())
     if deployed and not deployed.final.diverged:
-        kept[DEPLOYED] = deployed
+        saved[DEPLOYED] = deployed
+    data, config = experiment.data, experiment.config
     models = {
-        n: Model(run.config.model, run.material.task, run.recipe, o.final.state)
-        for n, o in kept.items()
+        name: Model(config.model, data.task, experiment.recipe, result.final.state)
+        for name, result in saved.items()
     }
-    first = next(iter(sound))
-    models[first].predict_proba(run.material.examples.windows(np.arange(1)))  # Compiles, untimed.
-    scored = {number: _score(models[number], outcome) for number, outcome in sound.items()}
-    metrics = run_metrics(outcomes, scored, deployed)
-    rows = scoring.prediction_rows([own.test for own in scored.values()], run.material.examples)
+    # This call compiles the prediction, so that no member's test time includes compiling.
+    next(iter(models.values())).predict_proba(data.examples.windows(np.arange(1)))
+    scored = {n: _predict(models[n], experiment, n, result) for n, result in usable.items()}
+    metrics = _run_metrics(experiment, trained, scored, deployed)
+    rows = prediction_rows([member.test for member in scored.values()], data.examples)
     with folder.new_results() as draft:
-        save_models(draft / "model", models, run.source, usage_files(usages(kept)))
-        write_text(draft / "predictions.csv", csv_text(scoring.COLUMNS, rows))
-        write_text(draft / "report.html", run_page(metrics, run.config.flat()))
+        metadata = usage_files(_metadata_by_member(experiment, saved))
+        save_models(draft / "model", models, experiment.model_source, metadata)
+        write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
+        write_text(draft / "report.html", run_page(metrics, config.flat()))
         write_json(draft / METRICS, metrics)
     return metrics
 
 
-def _score(model: Model, outcome: Outcome) -> Scored:
-    role = outcome.role
+def _predict(model: Model, experiment: Experiment, number: int, trained: TrainedMember) -> _Scored:
+    def predict(model: Model, rows: np.ndarray) -> Prediction:
+        return predict_rows(model, experiment.data.examples, rows, number, trained.member.seed)
 
-    def predict(model: Model, rows: np.ndarray) -> scoring.Prediction:
-        return scoring.predict_rows(model, role.run.material.examples, rows, role.number, role.seed)
+    split, began = experiment.split(number), time.perf_counter()
+    test = predict(model, split.test)
+    seconds, validation = time.perf_counter() - began, trained.member.validation
+    # A refitted model is validated by its learning curve, but a fusion of streams has no curve.
+    if trained.selection and test.outputs:
+        model, validation = replace(model, state=trained.selection.state), split.validation
+    return _Scored(test, predict(model, validation) if len(validation) else None, seconds)
 
-    began = time.perf_counter()
-    test = predict(model, role.split.test)
-    seconds, validation = time.perf_counter() - began, outcome.member.validation
-    if outcome.selection and test.outputs:  # No one stage's curve says how the fusion did.
-        model, validation = replace(model, state=outcome.selection.state), role.split.validation
-    return Scored(test, predict(model, validation) if len(validation) else None, seconds)
+
+# The content of metrics.json.
+
+
+def _run_metrics(
+    experiment: Experiment,
+    trained: Sequence[TrainedMember],
+    scored: Mapping[int, _Scored],
+    deployed: TrainedMember | None,
+) -> dict[str, Any]:
+    data, split = experiment.data, experiment.data.split_options
+    members = [_member_metrics(experiment, n, t, scored.get(n)) for n, t in enumerate(trained)]
+    notes = [*data.notes, experiment.config.note]
+    if diverged := [member["member"] for member in members if member["diverged"]]:
+        notes.append(f"The training of member {listing(diverged)} diverged, so it is not scored.")
+    if deployed:
+        notes.append(_DEPLOYED_DIVERGED_NOTE if deployed.final.diverged else DEPLOYED_NOTE)
+    is_deployed = deployed is not None and not deployed.final.diverged
+    overrides_official = split.protocol == "official" and split.test_subjects
+    validation = validation_accuracy(members)
+    return {
+        "dataset": data.examples.dataset.name,
+        "model": short_name(experiment.config.model["name"]),
+        "protocol": "subject" if overrides_official else split.protocol,
+        "split_by": data.splits[0].unit,
+        "notes": [note for note in notes if note],
+        "reduced_budget": list(experiment.reduced_budget),
+        "validation": None if validation is None else {"accuracy": validation},
+        **_split_summary(experiment, dict(enumerate(trained))),
+        "parameters": _parameter_count(trained[0].final),
+        "seconds": sum(member["seconds"] for member in members),
+        "device": device_name(),
+        **all_scores([member.test for member in scored.values()]),
+        "members": members,
+        "deployed": _deployed_metrics(data.examples, deployed)
+        if deployed and is_deployed
+        else None,
+        "data": summarise(data.examples.dataset),
+    }
+
+
+def _member_metrics(
+    experiment: Experiment, number: int, trained: TrainedMember, scored: _Scored | None
+) -> dict[str, Any]:
+    validated_on = experiment.data.examples.index.subject[experiment.split(number).validation]
+    return {
+        "member": number,
+        "seed": trained.member.seed,
+        "fold": experiment.fold(number),
+        "diverged": trained.final.diverged,
+        "test": scored and mean_scores([scored.test]),
+        "validation": scored and _validation_scores(scored.validation, trained.validated),
+        **_split_summary(experiment, {number: trained}),
+        "refit": {"validated_on": people_in(validated_on)} if trained.selection else None,
+        "seconds": sum(p.seconds for p in (trained.final, trained.selection) if p),
+        "test_seconds": scored and scored.test_seconds,
+        "stages": {
+            stage: {name: _as_json(values) for name, values in record.items()}
+            for stage, record in trained.validated.record.items()
+        },
+        "fitted": _describe_transforms(experiment.recipe, trained.final) if scored else {},
+    }
+
+
+def _deployed_metrics(examples: Examples, deployed: TrainedMember) -> dict[str, Any]:
+    records = deployed.final.record.items()
+    return {
+        "subjects": people_in(examples.index.subject[deployed.seen_rows]),
+        "windows": len(deployed.seen_rows),
+        "epochs": {stage: len(r["train_loss"]) for stage, r in records if "train_loss" in r},
+        "seconds": deployed.final.seconds,
+    }
+
+
+def _split_summary(experiment: Experiment, trained: Mapping[int, TrainedMember]) -> dict[str, Any]:
+    """Lists the people and counts the windows that any of these members had in each part."""
+    parts = {
+        "train": [result.member.train for result in trained.values()],
+        "validation": [result.member.validation for result in trained.values()],
+        "test": [experiment.split(number).test for number in trained],
+    }
+    merged = {part: np.unique(np.concatenate(rows)) for part, rows in parts.items()}
+    subjects = experiment.data.examples.index.subject
+    return {
+        "subjects": {part: people_in(subjects[rows]) for part, rows in merged.items()},
+        "windows": {part: len(rows) for part, rows in merged.items()},
+    }
+
+
+def _validation_scores(prediction: Prediction | None, validated: Progress) -> dict[str, Any] | None:
+    """Without a `prediction` on validation rows, only the accuracy from training is known."""
+    if prediction:
+        outputs = {name: mean_scores([prediction.of_output(name)]) for name in prediction.outputs}
+        return mean_scores([prediction]) | ({"outputs": outputs} if outputs else {})
+    record = next(reversed(validated.record.values()), {})
+    if "out_of_fold_confusion" in record:  # It is counted at the chosen penalty.
+        return {"accuracy": overall_scores(record["out_of_fold_confusion"])["accuracy"]}
+    if not record:
+        return None
+    accuracy = _as_json(record["validation_accuracy"][record["chosen_epoch"] - 1])
+    return None if accuracy is None else {"accuracy": accuracy}
+
+
+def _describe_transforms(recipe: Recipe, progress: Progress) -> dict[str, Any]:
+    """Collects what transforms report through `describe`, such as the selected features."""
+    described = {
+        stage.name: stage.fit.describe(progress.state.get(stage.name, {}))
+        for stage in recipe
+        if isinstance(stage, Transform) and hasattr(stage.fit, "describe")
+    }
+    return {name: entry for name, entry in described.items() if entry}
+
+
+def _parameter_count(progress: Progress) -> int:
+    """Counts the weights that were fitted by gradient descent or by a ridge solve."""
+    states = [progress.state[stage] for stage in progress.record]
+    return sum(
+        leaf.size for state in states for leaf in jax.tree.leaves(state.get("params", state))
+    )
+
+
+def _as_json(values: np.ndarray) -> Any:
+    """Converts to a number or nested lists, with None for NaN and infinity."""
+    plain = np.atleast_1d(values).astype(object)
+    plain[~np.isfinite(np.atleast_1d(values))] = None
+    return np.reshape(plain, np.shape(values)).tolist()
+
+
+# What a saved model records about its training data, for predicting on new files.
+
+
+def _metadata_by_member(
+    experiment: Experiment, saved: Mapping[int | str, TrainedMember]
+) -> dict[int | str, Usage]:
+    """Members that saw the same windows share one object, which is then stored once."""
+    by_rows: dict[bytes, Usage] = {}
+    result = {}
+    for name, trained in saved.items():
+        if (key := trained.seen_rows.tobytes()) not in by_rows:
+            by_rows[key] = model_metadata(experiment, trained.seen_rows)
+        result[name] = by_rows[key]
+    return result
+
+
+def model_metadata(experiment: Experiment, rows: np.ndarray) -> Usage:
+    """Describes the training data of a member that saw the windows at `rows`."""
+    examples, config = experiment.data.examples, experiment.config
+    simulated = SIMULATED_NOTE if examples.dataset.name == "simulated" else ""
+    sample = rows[_balanced_sample(examples.index.take(rows))]
+    groups = coarsest_groups(examples.index.take(sample))
+    by_person = groups.kind == "person"
+    return Usage(
+        config.data.source,
+        asdict(subset(ReadOptions, config.data)),
+        [note for note in (simulated, config.note) if note],
+        people_in(examples.index.subject[rows]),
+        _window_spec(examples, rows),
+        fit_profile(examples.inputs, examples.windows(sample), groups.of, by_person),
+    )
+
+
+def _window_spec(examples: Examples, rows: np.ndarray) -> Pace:
+    """Returns how to slide over a new recording: as in training, or by the median clip."""
+    (lead, spec), index = next(iter(examples.inputs.items())), examples.index
+    if not (spec.padded or spec.frame_size):
+        strides = np.diff(index.start)[np.diff(index.run) == 0]
+        return Pace(spec.length, int(strides.min()) if len(strides) else max(1, spec.length // 2))
+    lengths = (index.stop - index.start)[rows]
+    recordings = examples.dataset.recordings
+    sample_seconds = [(duration(r, lead) or 0) / len(r.clock(lead).values) for r in recordings]
+    seconds = median_low((lengths * np.take(sample_seconds, index.recording[rows])).tolist())
+    median = median_low(lengths.tolist())
+    return Pace(median, max(1, median // 2), int(lengths.max()), seconds)
+
+
+def _balanced_sample(index: Index) -> np.ndarray:
+    """Returns sorted rows, drawn from each class in turn so that rare classes are represented."""
+    order = np.random.default_rng(0).permutation(len(index))
+    rank_in_class = np.empty(len(order), int)
+    for label in set(index.label):
+        in_class = index.label[order] == label
+        rank_in_class[in_class] = np.arange(in_class.sum())
+    return np.sort(order[np.argsort(rank_in_class, kind="stable")[:MOST_EXAMPLES]])

@@ -1,73 +1,186 @@
-"""From a config to a finished run folder."""
+"""Trains experiments: validates, refits and deploys, and takes a config to a finished folder."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
-from jaxhar.core.errors import LaterFormatError, UserError, say
+import jax
+import numpy as np
+
+from jaxhar.core.errors import say
 from jaxhar.core.files import lock_folder
+from jaxhar.engine.chunk import EpochReport, Execution
 from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.members import Member, Progress
+from jaxhar.engine.population import train_population
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.members import train_deployed, train_runs
+from jaxhar.experiments.dataset import DataCache, PreparedData, population_batch
+from jaxhar.experiments.experiment import (
+    NO_ROWS,
+    Experiment,
+    TrainedMember,
+    can_refit,
+    refit_stages,
+    resolve,
+    with_checkpoints,
+    with_rows,
+)
 from jaxhar.experiments.results import write_results
-from jaxhar.experiments.run import Run, make_run
-from jaxhar.inference.predictor import load
+from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.models.catalog import short_name
+from jaxhar.models.stages import Recipe
 from jaxhar.report.progress import epoch_progress
+
+OnEpoch = Callable[[EpochReport], None]
+Devices = Sequence[jax.Device] | None  # None lets the engine choose.
 
 
 def train_and_evaluate(
-    config: Config, workdir: Path | str, library: Library | None = None
+    config: Config, workdir: Path | str, cache: DataCache | None = None
 ) -> dict[str, Any]:
-    """Trains what is left to train in `workdir`, and returns the run's metrics."""
+    """Trains a config and scores it on its test set, as the command `train` does.
+
+    An interrupted run is resumed, and a finished one is not trained again.
+
+    Args:
+        config: A config from `load_config`.
+        workdir: The run folder to write.
+        cache: Lets several calls share the data that they read.
+
+    Returns:
+        The content of the folder's `metrics.json`. `metrics["test"]["accuracy"]` is the score.
+
+    Raises:
+        UserError: If the data or settings are bad, or the folder holds something else.
+    """
     start_jax()
-    run = prepare_run(config, RunFolder(Path(workdir)), library or Library())
-    with lock_folder(run.folder.path):
-        return complete(run)
+    folder = RunFolder(Path(workdir))
+    experiment = resolve_for_folder(config, folder, cache or DataCache())
+    with lock_folder(folder.path):
+        return finish_run(experiment, folder)
 
 
-def prepare_run(config: Config, folder: RunFolder, library: Library) -> Run:
-    """Reads the data, unless the folder holds another config. It writes nothing."""
+def resolve_for_folder(config: Config, folder: RunFolder, cache: DataCache) -> Experiment:
+    """Checks that the folder may hold this config, and only then reads the data."""
     folder.check_config(config)
-    if folder.has_deployed:  # A command without the flag takes nothing away.
+    if folder.has_deployed:  # A later command without train.deploy must not remove that model.
         config = replace(config, train=replace(config.train, deploy=True))
-    return make_run(config, folder, library.material(config))
+    return resolve(config, cache.prepared(config), folder.path)
 
 
-def complete(run: Run) -> dict[str, Any]:
-    """Does what is left in a folder that the caller has locked, and returns the metrics."""
-    folder, examples = run.folder, run.material.examples
-    run.begin()
-    deploy = run.config.train.deploy or folder.has_deployed
-    if run.finished and folder.has_deployed == deploy and _model_opens(folder):
+def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
+    """Does the work that is left in a folder that the caller has locked. Returns the metrics."""
+    folder.begin(experiment)
+    deploy = experiment.config.train.deploy or folder.has_deployed
+    if folder.has_results_of(experiment) and folder.has_deployed == deploy and folder.model_loads():
         say(f"{folder.path} is already finished.")
         return folder.metrics()
+    data, model = experiment.data, short_name(experiment.config.model["name"])
     say(
-        f"{'Resuming' if folder.holds_work else 'Training'} {short_name(run.config.model['name'])} "
-        f"on {examples.dataset.name} ({len(examples.index):,} windows, "
-        f"{len(run.material.task.classes)} classes) in {folder.path}"
+        f"{'Resuming' if folder.holds_work else 'Training'} {model} on "
+        f"{data.examples.dataset.name} ({len(data.labels):,} windows, "
+        f"{len(data.task.classes)} classes) in {folder.path}"
     )
     with epoch_progress() as on_epoch:
-        (outcomes,) = train_runs([run], on_epoch)
-    if not deploy:
-        return write_results(outcomes)
-    say("Training the member to deploy, on everyone")
-    with epoch_progress() as on_epoch:
-        deployed = train_deployed(outcomes, on_epoch)
-    return write_results(outcomes, deployed)
+        (trained,) = train_experiments([experiment], on_epoch)
+    deployed = None
+    if deploy:
+        say("Training the model to deploy, on all the data")
+        with epoch_progress() as on_epoch:
+            deployed = train_deployed(experiment, trained, on_epoch)
+    return write_results(folder, experiment, trained, deployed)
 
 
-def _model_opens(folder: RunFolder) -> bool:
-    """If not, the checkpoints give it again."""
-    members = [member["member"] for member in folder.metrics()["members"] if member["test"]]
-    try:
-        for member in (None, *members):
-            load(folder.path, member)
-    except LaterFormatError:
-        raise
-    except (UserError, FileNotFoundError, LookupError, TypeError):
-        say(f"{folder.model} is damaged, and is written again.")
-        return False
-    return True
+def train_experiments(
+    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices = None
+) -> list[list[TrainedMember]]:
+    """Trains the members, then retrains those listed in `refits` on training and validation data.
+
+    Args:
+        experiments: Experiments of the same `shape`. All their members form one population.
+        on_epoch: Called after each epoch.
+        devices: The devices to train on.
+
+    Returns:
+        For each experiment, its members in order. A member that diverged is not refitted.
+    """
+    recipe, execution = experiments[0].recipe, experiments[0].execution
+    train = partial(train_members, execution=execution, on_epoch=on_epoch, devices=devices)
+    members = {(e, number): m for e in experiments for number, m in enumerate(e.members)}
+    results = train(recipe, list(members.values()), [experiment.data for experiment, _ in members])
+    trained = dict(zip(members, map(TrainedMember, members.values(), results), strict=True))
+
+    refits = {
+        (experiment, number): _with_chosen_epochs(experiment.refits[number], [first.final])
+        for (experiment, number), first in trained.items()
+        if number in experiment.refits and not first.final.diverged
+    }
+    if refits:
+        data = [experiment.data for experiment, _ in refits]
+        results = train(refit_stages(recipe), list(refits.values()), data)
+        for (key, member), final in zip(refits.items(), results, strict=True):
+            selection = trained[key].final
+            trained[key] = TrainedMember(member, _completed(final, selection, recipe), selection)
+    return [[trained[e, number] for number in range(len(e.members))] for e in experiments]
+
+
+def train_deployed(
+    experiment: Experiment, trained: Sequence[TrainedMember], on_epoch: OnEpoch
+) -> TrainedMember | None:
+    """Trains one more member on all the data, test set included, to serve predictions.
+
+    It trains for the median number of epochs that validation chose in the first seed's folds.
+    Returns None if every member in `trained` has diverged.
+    """
+    usable = {number: result for number, result in enumerate(trained) if not result.final.diverged}
+    if not usable:
+        return None
+    number, first = next(iter(usable.items()))
+    data, recipe = experiment.data, experiment.recipe
+    validation = NO_ROWS if can_refit(recipe) else experiment.split(number).validation
+    train = np.setdiff1d(np.flatnonzero(data.labels >= 0), validation)
+    member = with_rows(experiment.members[number], data, train, validation)
+    member = with_checkpoints(member, experiment.workdir, "deployed")
+    same_seed = [
+        result.validated for result in usable.values() if result.member.seed == member.seed
+    ]
+    member = _with_chosen_epochs(member, same_seed)
+    if not can_refit(recipe):
+        (final,) = train_members(recipe, [member], [data], experiment.execution, on_epoch)
+        return TrainedMember(member, final)
+    (final,) = train_members(refit_stages(recipe), [member], [data], experiment.execution, on_epoch)
+    return TrainedMember(member, _completed(final, first.final, recipe))
+
+
+def train_members(
+    recipe: Recipe,
+    members: Sequence[Member],
+    member_data: Sequence[PreparedData],
+    execution: Execution,
+    on_epoch: OnEpoch,
+    devices: Devices = None,
+    room: int = 0,
+) -> list[Progress]:
+    """Hands members to the engine, with the windows that they use from their `member_data`."""
+    batch, members = population_batch(members, member_data)
+    return train_population(recipe, batch, members, execution, on_epoch, devices, room)
+
+
+def _with_chosen_epochs(member: Member, validated: Sequence[Progress]) -> Member:
+    """Sets each network's epochs to the median of those that validation chose."""
+    records = [progress.record for progress in validated]
+    epochs = {
+        f"{stage}.epochs": median_high(int(record[stage]["chosen_epoch"]) for record in records)
+        for stage in records[0]
+        if "chosen_epoch" in records[0][stage]
+    }
+    return replace(member, hyper={**member.hyper, **epochs})
+
+
+def _completed(refit: Progress, validated: Progress, recipe: Recipe) -> Progress:
+    """A refit has no validation rows, so it takes over the stages that were fitted on them."""
+    names = [stage.name for stage in recipe[len(refit_stages(recipe)) :]]
+    return replace(refit, state=refit.state | {n: validated.state.get(n, {}) for n in names})

@@ -2,37 +2,21 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 import jax
 from threadpoolctl import ThreadpoolController
 
-from jaxhar.core.errors import UserError
 from jaxhar.engine.chunk import EpochReport
-from jaxhar.experiments.members import Devices, OnEpoch
+from jaxhar.experiments.training import Devices, OnEpoch
 
 T = TypeVar("T")
 
 
 def on_one_cpu() -> bool:
     return jax.local_devices()[0].platform == "cpu" and jax.process_count() == 1
-
-
-@contextmanager
-def borne(fail: Callable[[str], None]) -> Iterator[None]:
-    """Hands an error's text to `fail`, so that one cell's or candidate's stops no other.
-
-    An error of the system, such as a full disk, says nothing of their settings, and stops all.
-    """
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:
-        fail(str(error) if isinstance(error, UserError) else repr(error))
 
 
 def work_through(

@@ -6,14 +6,14 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.core.plugins import plugin_names
 from jaxhar.experiments.config_file import default_workdir, load_config
-from jaxhar.experiments.library import Library
+from jaxhar.experiments.dataset import DataCache
 from tests.support import wave_rows, write_table
 
 
 @pytest.mark.parametrize("name", plugin_names("configs"))
 def test_every_config_has_a_quick_variant_that_says_so(name):
-    assert "reduced budget" not in load_config(name).note
-    assert "reduced budget" in load_config(f"configs/{name}.py:quick").note
+    assert load_config(name).budget_cuts() == []
+    assert "the quick variant" in load_config(f"configs/{name}.py:quick").budget_cuts()
 
 
 def test_overrides_take_the_type_of_their_key():
@@ -23,7 +23,7 @@ def test_overrides_take_the_type_of_their_key():
     assert (config.data.rate, config.split.test_subjects) == (30.0, "007")
 
 
-def test_another_model_sets_the_files_model_settings_aside():
+def test_another_model_drops_the_files_model_settings():
     assert "units" not in load_config("esn_uci_har", {"model.name": "parnet"}).model
 
 
@@ -78,7 +78,7 @@ def test_help_loads_no_jax(command):
 def test_a_table_with_no_official_split_goes_by_person(tmp_path, protocol):
     changes = {"data.source": "table", "data.path": write_table(tmp_path / "a.csv", wave_rows())}
     config = load_config("cbam_uci_har", changes | {"data.window": 48, "split.protocol": protocol})
-    material = Library().material(config)
-    (split,), people = material.splits, material.examples.index.subject
+    data = DataCache().prepared(config)
+    (split,), people = data.splits, data.examples.index.subject
     assert len(set(people[split.test])) == 2
     assert not set(people[split.test]) & set(people[split.train])

@@ -15,7 +15,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.data.arrays import oriented
 from jaxhar.data.windows import Windows
 from jaxhar.engine import devices
-from jaxhar.experiments import in_memory
+from jaxhar.experiments import training
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.inference.model import load_model
@@ -53,13 +53,13 @@ def fitted():
 @pytest.fixture
 def members(monkeypatch):
     """The members that reach the engine."""
-    seen, train = [], in_memory.train_population
+    seen, train = [], training.train_population
 
-    def watched(recipe, data, own, *rest):
-        seen.extend(own)
-        return train(recipe, data, own, *rest)
+    def watched(recipe, data, population, *rest):
+        seen.extend(population)
+        return train(recipe, data, population, *rest)
 
-    monkeypatch.setattr(in_memory, "train_population", watched)
+    monkeypatch.setattr(training, "train_population", watched)
     return seen
 
 
@@ -153,15 +153,14 @@ def test_a_network_validates_on_whole_people_and_then_trains_on_all(members):
 
 
 def test_joints_names_switch_centring_on():
+    rng = np.random.default_rng(0)
+    skeletons = standing().reshape(12, -1) + rng.normal(0, 0.01, (12, 12, len(NAMED)))
+
     def stages(names):
-        spec = in_memory.input_spec([standing().reshape(12, -1)], np.zeros(1), names, None)
-        task = in_memory.Task({"signal": spec}, ("a", "b"))
-        return [
-            stage.name for stage in in_memory.recipe_of(make_config({"model.name": "esn"}), task)[0]
-        ]
+        return small(channels=names, layout="time_first").fit(skeletons, Y[:12]).state_
 
     assert "centre_signal" in stages(NAMED)
-    assert "centre_signal" not in stages([])
+    assert "centre_signal" not in stages(None)
 
 
 def moving(steps, channels):

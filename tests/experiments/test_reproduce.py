@@ -6,14 +6,14 @@ from unittest.mock import Mock
 import jax
 import numpy as np
 import pytest
+from jaxhar.experiments.estimate import product_operations
+from jaxhar.experiments.library import Library
 from scipy import stats
 
 from jaxhar.__main__ import dispatch
 from jaxhar.core.errors import UserError
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.estimate import product_operations
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.experiments.library import Library
 from jaxhar.experiments.papers import ahdan, cbam, drtn, parnet, two_stream
 from jaxhar.experiments.papers.declaration import Figure, Paper, Scores, Searches, places
 from jaxhar.experiments.papers.declaration import Tests as PairedTests

@@ -10,13 +10,13 @@ import pytest
 from scipy import stats
 
 from jaxhar.__main__ import dispatch
-from jaxhar.experiments import cells, members
+from jaxhar.experiments import training
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.config_file import load_config
+from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.ranking import Candidate, winner
-from jaxhar.experiments.sweeps import sweep_cells
+from jaxhar.experiments.sweep import Candidate, sweep_cells, winner
+from jaxhar.experiments.trials import Trial, trial_name
 from jaxhar.report.comparison import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, train, train_flags
 from tests.support import OWN_MODEL
@@ -32,8 +32,8 @@ def sweep_flags(workdir, table, *axes, settings=SETTINGS):
     return ["sweep", "--config=parnet_par", "--workdir", str(workdir), *flags, *grid]
 
 
-def sweep(workdir, *arguments, **more):
-    dispatch(sweep_flags(workdir, *arguments, **more))
+def sweep(workdir, *arguments, **keywords):
+    dispatch(sweep_flags(workdir, *arguments, **keywords))
     return json.loads((workdir / "sweep.json").read_text())
 
 
@@ -46,13 +46,13 @@ def scores(result):
 @pytest.fixture
 def trained(monkeypatch):
     """The seeds that each call of the engine has left to train."""
-    calls, engine = [], members.train_population
+    calls, engine = [], training.train_population
 
     def spy(recipe, data, population, *rest):
         calls.append([member.seed for member in population if not member.folder.exists()])
         return engine(recipe, data, population, *rest)
 
-    monkeypatch.setattr(members, "train_population", spy)
+    monkeypatch.setattr(training, "train_population", spy)
     return calls
 
 
@@ -155,15 +155,15 @@ def test_a_users_model_is_kept_with_its_run_as_it_was_trained(
         path.write_text(path.read_text().replace("nn.relu", "0 * "))
         return engine(*arguments)
 
-    path, engine = shutil.copyfile(OWN_MODEL, tmp_path / "mine.py"), members.train_population
+    path, engine = shutil.copyfile(OWN_MODEL, tmp_path / "mine.py"), training.train_population
     settings = {"data.source": "table", "data.window": 16, "data.path": table, "train.epochs": 4}
     settings |= {"model.name": path, "model.width": 5, "train.learning_rate": 0.05}
-    name = cells.cell_name(load_config("parnet_par", settings), Library())
-    monkeypatch.setattr(members, "train_population", edit_while_training)
+    name = trial_name(load_config("parnet_par", settings), DataCache())
+    monkeypatch.setattr(training, "train_population", edit_while_training)
     metrics = train(tmp_path / "run", table, settings)
     assert (metrics["model"], metrics["parameters"]) == ("mine", 3 * 5 + 2 * 5 + 6 * 3)
     assert metrics["test"]["accuracy"] > 0.6  # The edited network would score a third.
-    assert cells.cell_name(load_config("parnet_par", settings), Library()) != name
+    assert trial_name(load_config("parnet_par", settings), DataCache()) != name
     assert "before an edit" in refusal(train_flags(tmp_path / "run", table, settings))
     path.unlink()
     assert evaluate(tmp_path / "run")["steps"]["best"]["test"] == metrics["test"]
@@ -181,7 +181,9 @@ def candidate(name, folds, **changes):
         | {"validation": {"accuracy": validation}, "test": {"accuracy": test}}
         for fold, (validation, test, windows) in enumerate(folds)
     ]
-    return Candidate({"name": name}, {cells.Cell(make_config(changes), None): {"members": entries}})
+    return Candidate(
+        {"name": name}, {Trial(name, make_config(changes), None): {"members": entries}}
+    )
 
 
 def test_each_fold_is_scored_by_the_winner_of_its_own_validation():
@@ -205,7 +207,7 @@ def test_a_sweep_validates_even_if_its_config_does_not(table, tmp_path):
 def test_compare_agrees_with_scipy(swept, over):
     runs = read_runs([swept])
     first, second = (
-        [own["accuracy"] for own in run.metrics["per_person"].values()]
+        [person["accuracy"] for person in run.metrics["per_person"].values()]
         if over == "people"
         else [seed["test"]["accuracy"] for seed in run.metrics["seeds"]]
         for run in runs
@@ -219,8 +221,8 @@ def test_compare_agrees_with_scipy(swept, over):
     assert row["model"] == "mlp train.learning_rate=1e-05"
 
 
-def test_compare_says_when_runs_met_other_people(swept, run, capsys):
+def test_compare_says_when_runs_were_tested_on_other_people(swept, run, capsys):
     dispatch(["compare", str(run), str(swept)])
     out = capsys.readouterr().out
-    assert out.count("did not meet the same test people") == 2
+    assert out.count("was not tested on the same people") == 2
     assert all(line.split()[-3:] == ["-", "-", "-"] for line in out.splitlines()[2:4])

@@ -12,7 +12,7 @@ from jaxhar.data.video.joints import COCO_17
 from jaxhar.data.video.kept import Clips
 from jaxhar.data.windows import InputSpec, whole_recordings
 from jaxhar.engine import checkpoints
-from jaxhar.experiments import material
+from jaxhar.experiments import dataset as preparation
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.features import frames
 from jaxhar.inference.model import load_model
@@ -43,8 +43,8 @@ CLASSES = ["left blue", "left red", "right blue", "right red"]
 
 def flags(workdir, clips, **changes):
     settings = {"data.path": clips, **SETTINGS, **changes}
-    own = [f"--config.{key}={value}" for key, value in settings.items()]
-    return ["train", "--config=two_stream_utd_mhad", f"--workdir={workdir}", *own]
+    overrides = [f"--config.{key}={value}" for key, value in settings.items()]
+    return ["train", "--config=two_stream_utd_mhad", f"--workdir={workdir}", *overrides]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def trained(tmp_path_factory, clips):
 
 def test_fusion_tells_what_neither_stream_can(trained):
     workdir, metrics = trained
-    scores = {name: own["test"]["accuracy"] for name, own in metrics["outputs"].items()}
+    scores = {name: output["test"]["accuracy"] for name, output in metrics["outputs"].items()}
     assert scores == {"pose": 0.5, "video": 0.5, "sum": 1, "product": 1, "weighted": 1}
     assert metrics["test"] == metrics["seeds"][0]["outputs"]["weighted"]["test"]
     assert metrics["protocol"] == "subject"
@@ -115,9 +115,9 @@ def test_the_saved_model_takes_raw_clips_and_gives_the_scores(trained, clips):
 def test_evaluate_repeats_every_score(trained, step):
     workdir, metrics = trained
     result = evaluate(workdir, step=step)
-    for name, own in metrics["outputs"].items():
+    for name, output in metrics["outputs"].items():
         assert result["steps"][step]["outputs"][name]["test"] == pytest.approx(
-            own["test"], abs=1e-4
+            output["test"], abs=1e-4
         )
     assert "  pose      accuracy 50.00%" in evaluation_summary(result)
 
@@ -151,7 +151,7 @@ def test_bad_settings_are_refused(clips, tmp_path, refusal, changes, message):
 def test_streams_are_checked_before_any_clip_is_decoded(
     clips, tmp_path, refusal, monkeypatch, changes, message
 ):
-    monkeypatch.setattr(material, "with_clip_streams", lambda *_: pytest.fail("decoded"))
+    monkeypatch.setattr(preparation, "with_clip_streams", lambda *arguments: pytest.fail("decoded"))
     assert message in refusal(flags(tmp_path, clips, **changes))
 
 

@@ -1,4 +1,4 @@
-"""Tiny commands, what they must end with, and the folder at each moment that a kill could come."""
+"""Tiny commands, and snapshots of their folders at every point where they could be killed."""
 
 import json
 import os
@@ -31,13 +31,13 @@ COMMANDS = {
 }
 
 
-class Story(NamedTuple):
-    folder: object  # As the undisturbed command left it.
-    moments: list  # Each is what `contents` gave.
+class History(NamedTuple):
+    folder: object  # As the uninterrupted command left it.
+    snapshots: list  # Results of `contents`, in order.
 
 
 def contents(folder):
-    """By relative path, a file's bytes or None for a folder. It bears with another thread."""
+    """Maps relative paths to bytes, or None for a folder. Another thread may be writing."""
     found = {}
     for parent, folders, files in os.walk(folder):
         found |= {os.path.relpath(f"{parent}/{name}", folder): None for name in folders}
@@ -47,8 +47,8 @@ def contents(folder):
     return found
 
 
-def restore(moment, folder):
-    for name, content in moment.items():
+def restore(snapshot, folder):
+    for name, content in snapshot.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if content is None:
             (folder / name).mkdir(exist_ok=True)
@@ -58,9 +58,9 @@ def restore(moment, folder):
 
 
 def results(folder):
-    """All that a command leaves outside its checkpoints, less times and the folder's own path."""
+    """Returns the files outside the checkpoints, without timings and the folder's path."""
 
-    def timeless(entries):
+    def without_times(entries):
         return {key: v for key, v in entries.items() if not re.search("seconds|^trained", key)}
 
     found = {}
@@ -68,31 +68,31 @@ def results(folder):
         if content is None or "checkpoints" in name or DRAFT_PREFIX in name:
             continue
         if name.endswith(".json"):
-            found[name] = json.loads(content.replace(bytes(folder), b""), object_hook=timeless)
+            found[name] = json.loads(content.replace(bytes(folder), b""), object_hook=without_times)
         else:
             found[name] = name in ("sweep.csv", "trials.csv") or content
     return found
 
 
 @contextmanager
-def moments_of(folder):
+def snapshots_of(folder):
     """Collects the folder's distinct states, before each rename, removal and flush."""
-    moments, turn = {}, threading.Lock()
+    snapshots, lock = {}, threading.Lock()
 
     def watched(function):
-        def call(*arguments, **more):
-            with turn:
+        def call(*arguments, **keywords):
+            with lock:
                 now = contents(folder)
                 visible = frozenset(item for item in now.items() if DRAFT_PREFIX not in item[0])
-                moments.setdefault((visible, len(visible) < len(now)), now)
-                return function(*arguments, **more)
+                snapshots.setdefault((visible, len(visible) < len(now)), now)
+                return function(*arguments, **keywords)
 
         return call
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("rename", "replace", "rmdir", "fsync"):
             patch.setattr(os, name, watched(getattr(os, name)))
-        yield moments
+        yield snapshots
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -118,26 +118,26 @@ def argv(waves):
 
 
 @pytest.fixture(scope="session")
-def story(tmp_path_factory, argv):
+def history(tmp_path_factory, argv):
     """Runs one of `COMMANDS` undisturbed, once."""
-    told = {}
+    histories = {}
 
-    def tell(name):
-        if name not in told:
+    def run_once(name):
+        if name not in histories:
             folder = tmp_path_factory.mktemp(name)
             if name == "grow":
-                shutil.copytree(tell("train").folder, folder, dirs_exist_ok=True)
-            with moments_of(folder) as moments:
+                shutil.copytree(run_once("train").folder, folder, dirs_exist_ok=True)
+            with snapshots_of(folder) as snapshots:
                 dispatch(argv(name, folder))
-            told[name] = Story(folder, list(moments.values()))
-        return told[name]
+            histories[name] = History(folder, list(snapshots.values()))
+        return histories[name]
 
-    return tell
+    return run_once
 
 
 @pytest.fixture
-def copy_of(story, tmp_path):
-    return lambda name: shutil.copytree(story(name).folder, tmp_path / name)
+def copy_of(history, tmp_path):
+    return lambda name: shutil.copytree(history(name).folder, tmp_path / name)
 
 
 @pytest.fixture

@@ -23,20 +23,20 @@ FILE = read_config_file("esn_uci_har")
 KEYS = [*FILE.config({}).flat(), "search.population", "search.space", "data", "sweep"]
 
 
-def noise(draws):
-    return "".join(draws.choices(PIECES, k=draws.choice([0, 1, 1, 1, 2, 4])))
+def noise(rng):
+    return "".join(rng.choices(PIECES, k=rng.choice([0, 1, 1, 1, 2, 4])))
 
 
-def key(draws):
-    return draws.choice(KEYS) if draws.random() < 0.9 else noise(draws)
+def key(rng):
+    return rng.choice(KEYS) if rng.random() < 0.9 else noise(rng)
 
 
 def accepted(words, read):
     """What `read` makes of seeded command lines. Some, and not all, must be refused."""
-    values, draws = [], random.Random(0)
+    values, rng = [], random.Random(0)
     for _ in range(ROUNDS):
         try:
-            status = exit_status(lambda argv: values.append(read(argv)), words(draws))
+            status = exit_status(lambda argv: values.append(read(argv)), words(rng))
         except SystemExit as leaving:
             status = leaving.code
         assert status in (0, 2)
@@ -45,9 +45,9 @@ def accepted(words, read):
 
 
 def test_overrides(tmp_path):
-    def words(draws):
-        pair = f"--config.{key(draws)}", noise(draws)
-        return ["--config=esn_uci_har", *(pair if draws.random() < 0.3 else ["=".join(pair)])]
+    def words(rng):
+        pair = f"--config.{key(rng)}", noise(rng)
+        return ["--config=esn_uci_har", *(pair if rng.random() < 0.3 else ["=".join(pair)])]
 
     def read(argv):
         flags, changes = parse_with_overrides(train.parser(), argv)
@@ -58,9 +58,9 @@ def test_overrides(tmp_path):
 
 
 def test_config_specs_and_folders():
-    def words(draws):
-        spec = draws.choice(["", "parnet_par", "parnet_par:", "configs/custom.py"]) + noise(draws)
-        return [f"--config={spec}", f"--workdir={noise(draws)}"]
+    def words(rng):
+        spec = rng.choice(["", "parnet_par", "parnet_par:", "configs/custom.py"]) + noise(rng)
+        return [f"--config={spec}", f"--workdir={noise(rng)}"]
 
     def read(argv):
         spec = train.parser().parse_args(argv).config
@@ -70,9 +70,9 @@ def test_config_specs_and_folders():
 
 
 def test_grids_and_shards():
-    def words(draws):
-        axis = f"{key(draws)}={noise(draws)},{noise(draws)}"
-        shard = draws.choice(["1/2", "/".join(draws.choices(NUMBERS, k=2)), noise(draws)])
+    def words(rng):
+        axis = f"{key(rng)}={noise(rng)},{noise(rng)}"
+        shard = rng.choice(["1/2", "/".join(rng.choices(NUMBERS, k=2)), noise(rng)])
         return ["--config=x", "--workdir=x", f"--grid={axis}", f"--shard={shard}"]
 
     def read(argv):
@@ -85,10 +85,10 @@ def test_grids_and_shards():
 
 
 def test_genes():
-    def words(draws):
-        kind = draws.choice(["real", "log", "integer", "choice", noise(draws)])
-        name = draws.choice(["model.units", "model.input_scale", key(draws)])
-        values = ",".join(draws.choices([*NUMBERS, noise(draws)], k=draws.choice([2, 2, 2, 1, 3])))
+    def words(rng):
+        kind = rng.choice(["real", "log", "integer", "choice", noise(rng)])
+        name = rng.choice(["model.units", "model.input_scale", key(rng)])
+        values = ",".join(rng.choices([*NUMBERS, noise(rng)], k=rng.choice([2, 2, 2, 1, 3])))
         return ["--config=x", "--workdir=x", f"--gene={name}={kind}:{values}"]
 
     def read(argv):
@@ -109,9 +109,9 @@ def test_a_range_too_wide_to_compute_with(gene):
         make_job(FILE, {"search.space": [parse_gene(f"model.units={gene}")]})
 
 
-def test_steps(story, command):
-    draws, folder = random.Random(4), story("train").folder
-    for step in {noise(draws) for _ in range(20)} - {"2", "--"}:
+def test_steps(history, command):
+    rng, folder = random.Random(4), history("train").folder
+    for step in {noise(rng) for _ in range(20)} - {"2", "--"}:
         assert (
             "Choose from best, all" in command("evaluate", "--workdir", folder, f"--step={step}")[2]
         )

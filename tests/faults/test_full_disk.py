@@ -25,12 +25,12 @@ from tests.faults.conftest import contents, restore, results
         ("search", "*/convergence.png"),
     ],
 )
-def test_it_says_so_and_finishes_once_there_is_room(name, file, story, argv, command, tmp_path):
+def test_it_says_so_and_finishes_once_there_is_room(name, file, history, argv, command, tmp_path):
     def flush(path):
         if fnmatch(path.as_posix(), file):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    start = contents(story("train").folder) if name == "grow" else {}
+    start = contents(history("train").folder) if name == "grow" else {}
     folder = restore(start, tmp_path)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "_flush", flush)
@@ -41,9 +41,9 @@ def test_it_says_so_and_finishes_once_there_is_room(name, file, story, argv, com
     assert not list(folder.rglob(".partial-*"))
     if name == "grow":  # The run is as finished as it was.
         kept = results(folder) | {"config.json": 0}
-        assert kept == results(story("train").folder) | {"config.json": 0}
+        assert kept == results(history("train").folder) | {"config.json": 0}
     assert command(*argv(name, folder))[0] == 0
-    assert results(folder) == results(story(name).folder)
+    assert results(folder) == results(history(name).folder)
 
 
 SAVING = """

@@ -1,4 +1,4 @@
-"""Each state that a folder passes through is one in which a kill can leave it."""
+"""A kill can leave a folder in any state that it passes through, and each must be resumable."""
 
 import json
 import random
@@ -12,36 +12,38 @@ from tests.faults.conftest import COMMANDS, contents, restore, results
 SAMPLE = 4
 
 
-def between_results(moments):
-    return [own for own in moments if ".new-results/metrics.json" in own]
+def between_results(snapshots):
+    return [files for files in snapshots if ".new-results/metrics.json" in files]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_the_same_command_ends_as_an_undisturbed_one(name, story, argv, command, tmp_path):
-    whole, moments = story(name)
-    assert len(moments) > 20
-    for number, moment in enumerate(random.Random(0).sample(moments, min(SAMPLE, len(moments)))):
-        folder = restore(moment, tmp_path / str(number))
+def test_the_same_command_ends_as_an_undisturbed_one(name, history, argv, command, tmp_path):
+    whole, snapshots = history(name)
+    assert len(snapshots) > 20
+    for number, snapshot in enumerate(
+        random.Random(0).sample(snapshots, min(SAMPLE, len(snapshots)))
+    ):
+        folder = restore(snapshot, tmp_path / str(number))
         assert command(*argv(name, folder))[0] == 0
         assert results(folder) == results(whole)
 
 
-def test_new_results_never_mix_with_the_old(story, argv, command, tmp_path):
-    moments = between_results(story("grow").moments)
-    assert any("model" not in moment for moment in moments)
-    for number, moment in enumerate(moments):
-        folder = restore(moment, tmp_path / str(number))
+def test_new_results_never_mix_with_the_old(history, argv, command, tmp_path):
+    snapshots = between_results(history("grow").snapshots)
+    assert any("model" not in snapshot for snapshot in snapshots)
+    for number, snapshot in enumerate(snapshots):
+        folder = restore(snapshot, tmp_path / str(number))
         assert "has not finished" in command("compare", folder)[2]
         assert command(*argv("grow", folder))[0] == 0
-        assert results(folder) == results(story("grow").folder)
+        assert results(folder) == results(history("grow").folder)
 
 
 @pytest.mark.parametrize("name", ["train", "grow"])
-def test_readers_report_a_finished_run_or_say_that_there_is_none(name, story, command, tmp_path):
-    finished = [results(story(own).folder) for own in ("train", "grow")]
+def test_readers_report_a_finished_run_or_say_that_there_is_none(name, history, command, tmp_path):
+    finished = [results(history(kind).folder) for kind in ("train", "grow")]
     statuses = set()
-    for number, moment in enumerate(story(name).moments[::2]):
-        folder = restore(moment, tmp_path / str(number))
+    for number, snapshot in enumerate(history(name).snapshots[::2]):
+        folder = restore(snapshot, tmp_path / str(number))
         before = contents(folder)
         status, out, err = command("evaluate", "--workdir", folder, "--json")
         assert command("compare", folder)[0] == status
@@ -49,9 +51,9 @@ def test_readers_report_a_finished_run_or_say_that_there_is_none(name, story, co
         if status:
             assert "has not finished" in err or "holds no run" in err
         else:
-            held = {key: own for key, own in results(folder).items() if ".old/" not in key}
+            held = {key: value for key, value in results(folder).items() if ".old/" not in key}
             assert json.loads(out)["steps"]["best"]["test"] == held["metrics.json"]["test"]
-            assert any(own | {"config.json": 0} == held | {"config.json": 0} for own in finished)
+            assert any(run | {"config.json": 0} == held | {"config.json": 0} for run in finished)
         try:
             assert jaxhar.load(folder).member == "deployed"
         except UserError as error:

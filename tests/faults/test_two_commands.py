@@ -4,32 +4,31 @@ import threading
 
 import pytest
 
-from jaxhar.experiments import members
-from jaxhar.experiments.searches import costs
+from jaxhar.experiments import training
 from tests.faults.conftest import contents, results
 
 
-def meanwhile(monkeypatch, module, visit):
-    """Calls `visit` once, as `module` begins to train. Returns a list for what it gives."""
-    answers, turn, engine = [], threading.Lock(), module.train_population
+def meanwhile(monkeypatch, visit):
+    """Calls `visit` once, when training begins. Returns a list that will hold its result."""
+    answers, lock, engine = [], threading.Lock(), training.train_population
 
     def train(*arguments):
-        with turn:  # Other threads wait.
+        with lock:  # Other threads wait.
             if not answers:
                 answers.append(visit())
         return engine(*arguments)
 
-    monkeypatch.setattr(module, "train_population", train)
+    monkeypatch.setattr(training, "train_population", train)
     return answers
 
 
 @pytest.mark.parametrize("first", ["train", "sweep", "search"])
-def test_a_second_writer_is_refused(first, story, argv, command, tmp_path, monkeypatch):
+def test_a_second_writer_is_refused(first, history, argv, command, tmp_path, monkeypatch):
     def others():
         return [command(*argv(name, tmp_path)) for name in ("train", "sweep", "search")]
 
-    whole = story(first).folder
-    answers = meanwhile(monkeypatch, costs if first == "search" else members, others)
+    whole = history(first).folder
+    answers = meanwhile(monkeypatch, others)
     assert command(*argv(first, tmp_path))[0] == 0
     (refusals,) = answers
     for status, _, err in refusals:
@@ -45,7 +44,7 @@ def test_readers_see_the_finished_run_while_it_grows(copy_of, argv, command, mon
 
     folder = copy_of("train")
     evaluate = ["evaluate", "--workdir", folder, "--step=all"]
-    expected, answers = read(), meanwhile(monkeypatch, members, read)
+    expected, answers = read(), meanwhile(monkeypatch, read)
     assert command(*argv("grow", folder))[0] == 0
     assert answers == [expected]
     assert ([status for status, _ in expected[0]], expected[1]) == ([0, 0], True)

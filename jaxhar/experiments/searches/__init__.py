@@ -1,1 +1,1 @@
-"""Hyperparameter searches, costed on validation people."""
+"""Hyperparameter searches, which choose settings by their cost on validation data."""

@@ -1,83 +1,82 @@
-"""A search with the config that it varies, checked before anything trains."""
+"""A search together with the config that it varies, checked before anything trains."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from jaxhar.core.errors import UserError, suggestion
+from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.splits import SplitOptions
-from jaxhar.experiments.config import Config
+from jaxhar.experiments.auto_config import CROSS_VALIDATION
+from jaxhar.experiments.config import Config, check_value
 from jaxhar.experiments.config_file import SEARCH, ConfigFile
-from jaxhar.experiments.config_values import checked
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.run import Run, make_run
-from jaxhar.experiments.searches.space import MOST_EVALUATIONS, Gene, Genes, Search
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.experiment import Experiment, resolve
+from jaxhar.experiments.searches.space import MAX_EVALUATIONS, Gene, Genes, Search
 from jaxhar.optimizers.catalog import OPTIMIZERS
 
-# These would choose the easiest data or the luckiest draw, not the best model.
-_NO_GENES = ("seed", "note", "split.", "data.", "train.seeds", SEARCH)
-_DATA_GENES = (
+# Searching these would find the easiest data or the luckiest seed, not the best model.
+_FIXED_PREFIXES = ("seed", "note", "split.", "data.", "train.seeds", SEARCH)
+_SEARCHABLE_DATA_KEYS = (
     *("data.window", "data.stride", "data.clips", "data.centre", "data.resample"),
     *("data.streams", "data.channels", "data.ignore", "data.frames", "data.frame_size"),
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class SearchJob:
+    """Makes the config of each candidate. `make_job` builds and checks one."""
+
     search: Search
     file: ConfigFile
     overrides: Mapping[str, Any]
 
     @cached_property
     def base(self) -> Config:
-        """A trial's config before its genes."""
-        return self.trial({})
+        """A candidate's config before any gene is set."""
+        return self.candidate({})
 
-    def trial(self, genes: Genes) -> Config:
-        """It has validation people, even where the config's own run does without them."""
+    def candidate(self, genes: Genes) -> Config:
+        """Returns a candidate's config. It has validation data, even if the file's has none."""
         config = self.file.config(self.overrides, genes)
-        share = config.split.validation_fraction or SplitOptions.validation_fraction
-        return replace(config, split=replace(config.split, validation_fraction=share))
+        fraction = config.split.validation_fraction or SplitOptions.validation_fraction
+        return replace(config, split=replace(config.split, validation_fraction=fraction))
 
-    def typical(self, library: Library) -> Config:
-        """The middle of the space, or else the first landmark whose windows keep every class."""
-        classes, errors = [], []
-        for genes in self.search.landmarks():
-            config = self.trial(genes)
+    def typical(self, cache: DataCache) -> Config:
+        """Returns the first of the space's `probe_points` whose windows keep the most classes."""
+        usable, errors = [], []
+        for genes in self.search.probe_points():
+            config = self.candidate(genes)
             try:
-                classes.append((len(library.material(config).task.classes), config))
+                usable.append((len(cache.prepared(config).task.classes), config))
             except UserError as error:
                 errors.append(error)
-        if not classes:
+        if not usable:
             raise errors[0]
-        return max(classes, key=lambda pair: pair[0])[1]
+        return max(usable, key=lambda pair: pair[0])[1]
 
-    def typical_run(self, library: Library) -> Run:
-        """For estimates."""
-        config = self.typical(library)
-        config = replace(config, train=replace(config.train, refit="never"))
-        return make_run(config, RunFolder(Path()), library.material(config))
+    def typical_experiment(self, cache: DataCache) -> Experiment:
+        """Resolves the `typical` candidate, for estimates. Candidates are never refitted."""
+        config = self.typical(cache)
+        return replace(resolve(config, cache.prepared(config)), refits={})
 
     def winner(self, genes: Genes) -> Config:
-        """What `train` would make of the config with these genes."""
-        config, search = self.file.config(self.overrides, genes), self.search
-        how = f"settings chosen on validation by {search.optimizer}"
-        notes = [config.note, f"{how} in {search.evaluations} evaluations"]
-        return replace(config, note="; ".join(filter(None, notes)))
+        """Returns the config that `train` would use with these genes, with a note on the search."""
+        return self.file.config(self.overrides, genes).with_note(
+            f"settings chosen on validation by {self.search.optimizer} in "
+            f"{self.search.evaluations} evaluations"
+        )
 
 
-def make_job(file: ConfigFile, overrides: Mapping[str, Any]) -> Job:
-    """`overrides` may hold `search.*` keys among the others."""
-    plain = {key: value for key, value in overrides.items() if not key.startswith(SEARCH)}
-    given = {**file.search, **{key: overrides[key] for key in overrides.keys() - plain.keys()}}
+def make_job(file: ConfigFile, overrides: Mapping[str, Any]) -> SearchJob:
+    """Checks a config file's search. `overrides` may mix `search.*` keys with any others."""
+    others = {key: value for key, value in overrides.items() if not key.startswith(SEARCH)}
+    given = {**file.search, **{key: v for key, v in overrides.items() if key not in others}}
     space = given.pop(f"{SEARCH}space", ())
     defaults = {f"{SEARCH}{key}": v for key, v in asdict(Search()).items() if key != "space"}
-    settings = {key.removeprefix(SEARCH): checked(key, v, defaults) for key, v in given.items()}
-    search = Search(**settings, space=space)
-    job = Job(replace(search, optimizer=search.optimizer.lower()), file, plain)
+    values = {key.removeprefix(SEARCH): check_value(key, v, defaults) for key, v in given.items()}
+    search = Search(**values, space=space)
+    job = SearchJob(replace(search, optimizer=search.optimizer.lower()), file, others)
     _check_search(job.search)
     _check_genes(job)
     return job
@@ -85,37 +84,43 @@ def make_job(file: ConfigFile, overrides: Mapping[str, Any]) -> Job:
 
 def _check_search(search: Search) -> None:
     if search.optimizer not in OPTIMIZERS:
-        known = suggestion(search.optimizer, list(OPTIMIZERS))
-        raise UserError(f"search.optimizer: there is no optimizer {search.optimizer!r}. {known}")
+        raise UserError(
+            f"search.optimizer is {search.optimizer!r}, but there is no such optimizer. "
+            f"{suggestion(search.optimizer, list(OPTIMIZERS))}"
+        )
     if search.population < 2:
         raise UserError(f"search.population is {search.population}, but must be 2 or more.")
-    if search.evaluations > MOST_EVALUATIONS:
+    if search.evaluations > MAX_EVALUATIONS:
         raise UserError(
-            f"The search has {search.evaluations:,} evaluations; the limit is "
-            f"{MOST_EVALUATIONS:,}. Lower search.population or search.iterations."
+            f"The search has {search.evaluations:,} evaluations, but the limit is "
+            f"{MAX_EVALUATIONS:,}. Lower search.population or search.iterations."
         )
-    listed = isinstance(search.space, list | tuple) and search.space
-    if not listed or not all(isinstance(gene, Gene) for gene in search.space):
+    is_list = isinstance(search.space, list | tuple) and search.space
+    if not is_list or not all(isinstance(gene, Gene) for gene in search.space):
         raise UserError(
             "There is nothing to search. Set config.search.space to a list of Real, Log, Integer "
             "and Choice, or add --gene KEY=log:LOW,HIGH."
         )
 
 
-def _check_genes(job: Job) -> None:
+def _check_genes(job: SearchJob) -> None:
     keys = [gene.key for gene in job.search.space]
     for key in keys:
-        if key.startswith(_NO_GENES) and key not in _DATA_GENES:
-            raise UserError(f"{key} cannot be a gene: all candidates must meet it alike.")
+        if key.startswith(_FIXED_PREFIXES) and key not in _SEARCHABLE_DATA_KEYS:
+            raise UserError(
+                f"{key} cannot be a gene, because it must be the same for every candidate. Search "
+                f"model.* and train.* keys, or {listing(_SEARCHABLE_DATA_KEYS, most=None)}."
+            )
         if key in job.overrides or keys.count(key) > 1:
-            raise UserError(f"{key} is a gene, so nothing else can also set it.")
-    if (protocol := job.base.split.protocol) in ("kfold", "loso"):
+            raise UserError(f"{key} is a gene, so nothing else can also set it. Give it only once.")
+    if (protocol := job.base.split.protocol) in CROSS_VALIDATION:
         raise UserError(
             f"Under split.protocol={protocol} everyone is a test person, so nobody is left to "
-            "choose on. Set split.protocol=subject; split.validation_folds cross-validates."
+            "choose on. Set split.protocol=subject. To cross-validate the candidates, also set "
+            "split.validation_folds."
         )
-    for genes in job.search.landmarks():
+    for genes in job.search.probe_points():
         try:
-            job.trial(genes)
+            job.candidate(genes)
         except UserError as error:
             raise UserError(f"The search space does not fit this config. {error}") from None

@@ -8,11 +8,11 @@ from sklearn.metrics import multilabel_confusion_matrix
 
 from jaxhar.__main__ import dispatch
 from jaxhar.experiments.config_file import read_config_file
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.searches import trials as trials_module
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.searches import candidates
+from jaxhar.experiments.searches.candidates import Evaluator
 from jaxhar.experiments.searches.job import make_job
 from jaxhar.experiments.searches.space import Choice, Integer, Log, Real, parse_gene
-from jaxhar.experiments.searches.trials import Trials
 from jaxhar.inference.model import load_model
 from tests.experiments.conftest import train, train_flags
 from tests.support import wave_rows, write_table
@@ -45,13 +45,13 @@ def searched(tmp_path_factory, table):
 @pytest.fixture
 def trained(monkeypatch):
     """The configs of the candidates that train."""
-    configs, original = [], trials_module.score_runs
+    configs, original = [], candidates.score_candidates
 
-    def counting(runs, *rest):
-        configs.extend(run.config for run in runs)
-        return original(runs, *rest)
+    def counting(experiments, *rest):
+        configs.extend(experiment.config for experiment in experiments)
+        return original(experiments, *rest)
 
-    monkeypatch.setattr(trials_module, "score_runs", counting)
+    monkeypatch.setattr(candidates, "score_candidates", counting)
     return configs
 
 
@@ -120,8 +120,8 @@ def scores(table, folder, generation, **settings):
     overrides = DATA | {"data.path": table, "search.space": space, "search.population": 3}
     overrides |= {"train.optimizer": "sgd", **settings}
     job = make_job(read_config_file("ahdan_uci_har"), overrides)
-    points = [dict(zip([gene.key for gene in space], own, strict=True)) for own in generation]
-    return Trials(job, folder, Library(), lambda _: None).score(points)
+    points = [dict(zip([gene.key for gene in space], values, strict=True)) for values in generation]
+    return Evaluator(job, folder, DataCache(), lambda report: None).evaluate(points)
 
 
 def test_a_generation_under_one_vmap_scores_as_each_candidate_does_alone(table, tmp_path):
@@ -149,7 +149,7 @@ def test_a_refused_candidate_never_wins_and_stops_nothing(table, tmp_path, refus
 
 
 def test_a_window_cannot_win_by_losing_a_class(tmp_path):
-    rows = [row for at, row in enumerate(wave_rows()) if row[-1] != "walk" or at % 96 < 40]
+    rows = [row for i, row in enumerate(wave_rows()) if row[-1] != "walk" or i % 96 < 40]
     settings = {key: value for key, value in ESN.items() if key != "data.window"}
     table, genes = write_table(tmp_path / "t.csv", rows), ["data.window=choice:16,48"]
     record = search(tmp_path / "run", table, settings | {"model.units": 12}, genes)
@@ -222,5 +222,5 @@ def test_a_folder_with_another_search_or_a_plain_run_is_refused(searched, run, t
     assert "another optimizer" in refusal(flags(searched[0], table, other))
     for change in ({"seed": 1}, {"train.seeds": 2}):
         assert "another config" in refusal(flags(searched[0], table, ESN | change))
-    assert "from no search" in refusal(flags(run, table))
+    assert "from the command train" in refusal(flags(run, table))
     assert "for the command search" in refusal(train_flags(run, table, ESN))

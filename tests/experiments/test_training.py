@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 from jaxhar.__main__ import dispatch
 from jaxhar.core.cli import exit_status
 from jaxhar.core.files import lock_folder
-from jaxhar.experiments import members
+from jaxhar.experiments import training
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import CLASSES, assert_trees_close, wave_rows, write_table
 
@@ -41,6 +41,13 @@ def test_the_metrics_follow_from_the_predictions(run):
     assert metrics["confusion"] == confusion_matrix(labels, predicted).tolist()
     assert [(row["start"], row["end"]) for row in rows[:2]] == [("0.0", "0.8"), ("0.4", "1.2")]
     assert "reduced budget: 6 of 100 epochs" in metrics["notes"]
+    assert metrics["reduced_budget"] == ["6 of 100 epochs"]
+
+
+def test_a_closed_form_model_has_no_epochs_to_reduce(tmp_path, table):
+    metrics = train(tmp_path, table, SMALL_ESN | {"train.epochs": 1})
+    assert metrics["reduced_budget"] == []
+    assert "reduced" not in str(metrics["notes"])
 
 
 def test_scaling_is_that_of_the_training_peoples_windows(run):
@@ -66,7 +73,7 @@ def test_the_test_people_change_nothing_that_is_fitted(tmp_path, table, settings
     assert_trees_close(weights(tmp_path / "a"), weights(tmp_path / "b"), atol=0)
     assert first["members"][0]["validation"] == second["members"][0]["validation"]
     assert second["test"]["accuracy"] < first["test"]["accuracy"]
-    assert any("only test data has new" in note for note in second["notes"])
+    assert any("Only the test data has the class 'new'" in note for note in second["notes"])
 
 
 def test_a_killed_run_resumes_to_the_same_predictions(tmp_path, table, capsys):
@@ -106,11 +113,11 @@ def test_a_folder_refuses_another_config_other_data_and_a_second_writer(
 def test_an_abandoned_call_for_more_seeds_leaves_the_run_finished(
     run, table, tmp_path, monkeypatch
 ):
-    def interrupt(*_):
+    def interrupt(*arguments):
         raise KeyboardInterrupt
 
     copy = shutil.copytree(run, tmp_path / "run")
-    monkeypatch.setattr(members, "train_population", interrupt)
+    monkeypatch.setattr(training, "train_population", interrupt)
     assert exit_status(dispatch, train_flags(copy, table, SMALL_PARNET | {"train.seeds": 9})) == 130
     assert train(copy, table, SMALL_PARNET) == json.loads((run / "metrics.json").read_text())
 
@@ -143,13 +150,13 @@ def test_with_four_people_to_learn_from_all_four_train_the_final_model(tmp_path,
 
 
 def test_a_diverged_member_is_reported_and_left_out(tmp_path, table, monkeypatch, capsys, run):
-    def wild_second_seed(role):
-        member = first_member(role)
-        rate = {"network.learning_rate": 1e38} if role.seed else {}
-        return dataclasses.replace(member, hyper=member.hyper | rate)
+    def with_a_huge_rate_for_seed_1(recipe, data, members, *rest):
+        first, second = members
+        second = dataclasses.replace(second, hyper=second.hyper | {"network.learning_rate": 1e38})
+        return engine(recipe, data, [first, second], *rest)
 
-    first_member = members.first_member
-    monkeypatch.setattr(members, "first_member", wild_second_seed)
+    engine = training.train_population
+    monkeypatch.setattr(training, "train_population", with_a_huge_rate_for_seed_1)
     metrics = train(tmp_path, table, SMALL_PARNET | {"train.seeds": 2})
     assert "member 1 diverged" in capsys.readouterr().out
     assert [m["diverged"] for m in metrics["members"]] == [False, True]

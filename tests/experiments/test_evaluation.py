@@ -51,8 +51,9 @@ def test_other_data_is_matched_by_channel_name(run, tmp_path):
 def test_people_who_trained_the_model_are_left_out_of_other_data(run, tmp_path):
     result = evaluate(run, str(write_table(tmp_path / "more.csv", wave_rows(people=9))))
     assert result["subjects"] == ["s2", "s5", "s9"]
-    only_met = evaluate(run, str(write_table(tmp_path / "met.csv", wave_rows(people=1))))
-    assert "not a score on unseen people: the run trained or validated on s1" in only_met["notes"]
+    only_seen = evaluate(run, str(write_table(tmp_path / "seen.csv", wave_rows(people=1))))
+    expected = "This is not a score on unseen people: the run trained or validated on s1."
+    assert expected in only_seen["notes"]
 
 
 def test_without_people_the_test_set_is_the_stored_one_whatever_the_files_are_called(

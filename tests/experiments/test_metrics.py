@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from jaxhar.data.windows import Index
-from jaxhar.experiments.scoring import Prediction, all_scores
+from jaxhar.experiments.metrics import Prediction, all_scores
 
 
 def prediction(seed, labels):

@@ -1,0 +1,194 @@
+"""Resolves a config into what training needs: prepared data, a recipe and members.
+
+A *member* is one model to train: a seed, a fold's rows and hyperparameters. A *refit* trains a
+member a second time, on its training and validation rows together, for the number of epochs that
+validation chose.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product, takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxhar.core.errors import UserError
+from jaxhar.data.splits import Split
+from jaxhar.engine.chunk import Execution
+from jaxhar.engine.members import Member, Progress
+from jaxhar.experiments.config import Config, subset
+from jaxhar.experiments.dataset import PreparedData
+from jaxhar.models.catalog import build_recipe, model_source
+from jaxhar.models.stages import (
+    Gradient,
+    Hyper,
+    Recipe,
+    Solve,
+    Stage,
+    Training,
+    Transform,
+    separate,
+)
+from jaxhar.models.task import Task
+
+NO_ROWS = np.zeros(0, int)
+# With this few people outside the test set, the final model cannot spare one for validation.
+_MAX_PEOPLE_FOR_REFIT = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A resolved config."""
+
+    data: PreparedData
+    recipe: Recipe  # Without the values that may differ between members, which are in `hyper`.
+    members: Sequence[Member]  # One for each seed and fold. More seeds add members at the end.
+    refits: Mapping[int, Member]  # By the number of the member that each one replaces.
+    execution: Execution
+    workdir: Path | None  # The run folder, or None to train without checkpoints.
+    # The remaining fields describe the run in its folder. Training does not read them.
+    config: Config  # With its `auto` keys filled in, and a reduced budget stated in its note.
+    reduced_budget: Sequence[str]  # See `Config.budget_cuts`.
+    model_source: bytes  # A user's model file when the recipe was built; empty for our models.
+
+    @property
+    def shape(self) -> Hashable:
+        """Experiments with the same shape can train together, as one population."""
+        inputs = self.data.task.inputs.items()
+        sizes = tuple((name, spec.length, len(spec.channels), spec.padded) for name, spec in inputs)
+        return self.recipe, sizes, self.execution
+
+    def fold(self, number: int) -> int:
+        """Returns the fold of the member with this number."""
+        return number % len(self.data.splits)
+
+    def split(self, number: int) -> Split:
+        """Returns the split of the member with this number."""
+        return self.data.splits[self.fold(number)]
+
+
+class TrainedMember(NamedTuple):
+    """A member after training."""
+
+    member: Member  # As it was last trained, so the refit if there was one.
+    final: Progress
+    selection: Progress | None = None  # For a refit, the earlier training with validation.
+
+    @property
+    def validated(self) -> Progress:
+        """The training that has the validation curves and choices."""
+        return self.selection or self.final
+
+    @property
+    def seen_rows(self) -> np.ndarray:
+        """The rows that the member trained or validated on."""
+        return np.union1d(self.member.train, self.member.validation)
+
+
+def resolve(config: Config, data: PreparedData, workdir: Path | None = None) -> Experiment:
+    """Builds the recipe and the members of a config. It trains and writes nothing.
+
+    Args:
+        config: The config, whose keys may still be `auto`.
+        data: The result of `prepare_data` for that config.
+        workdir: The run folder, under which the members keep their checkpoints.
+
+    Returns:
+        The experiment, for `train_experiments`.
+    """
+    config, source = config.fill_auto(data.auto_values), model_source(config.model["name"])
+    recipe, hyper = config_recipe(config, data.task)
+    members, refits = _plan_members(config, data, recipe, hyper, workdir)
+    if cuts := config.budget_cuts(has_epochs=_has_stage(recipe, Gradient)):
+        config = config.with_note(f"reduced budget: {', '.join(cuts)}")
+    execution = subset(Execution, config.train)
+    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, source)
+
+
+def config_recipe(config: Config, task: Task) -> tuple[Recipe, Hyper]:
+    """Returns the config's recipe, and apart from it the hyperparameters that members carry."""
+    return separate(build_recipe(config.model, task, subset(Training, config.train)))
+
+
+def checkpoint_folder(workdir: Path, name: str) -> Path:
+    """Returns where `member_N`, `selection_N` or `deployed` keeps its checkpoints."""
+    return workdir / "checkpoints" / name
+
+
+def with_checkpoints(member: Member, workdir: Path | None, name: str) -> Member:
+    """Gives the member its checkpoint folder, unless it trains without a run folder."""
+    return replace(member, folder=checkpoint_folder(workdir, name)) if workdir else member
+
+
+def with_rows(
+    member: Member, data: PreparedData, train: np.ndarray, validation: np.ndarray = NO_ROWS
+) -> Member:
+    """Returns the same member on other rows of `data`."""
+    folds = None if member.folds is None else data.inner_folds(train)
+    return replace(member, train=train, validation=validation, folds=folds)
+
+
+def _plan_members(
+    config: Config, data: PreparedData, recipe: Recipe, hyper: Hyper, workdir: Path | None
+) -> tuple[list[Member], dict[int, Member]]:
+    folds = [_fold_member(data, fold, recipe, hyper) for fold in range(len(data.splits))]
+    refitted = [
+        len(member.validation) > 0 and can_refit(recipe) and _wants_refit(config, data, fold)
+        for fold, member in enumerate(folds)
+    ]
+    members, refits = [], {}
+    seeds = range(config.seed, config.seed + config.train.seeds)
+    for number, (seed, fold) in enumerate(product(seeds, range(len(folds)))):
+        member = with_checkpoints(replace(folds[fold], seed=seed), workdir, f"member_{number}")
+        if refitted[fold]:
+            refits[number] = with_rows(member, data, data.non_test[fold])
+            member = with_checkpoints(member, workdir, f"selection_{number}")
+        members.append(member)
+    return members, refits
+
+
+def _fold_member(data: PreparedData, fold: int, recipe: Recipe, hyper: Hyper) -> Member:
+    """A closed-form model cross-validates by itself, so it trains on the validation rows too."""
+    train, validation = data.splits[fold].train, data.splits[fold].validation
+    if needs_validation(recipe) and not len(validation):
+        raise UserError(
+            "This model fits its fusion weights on validation data, but the split has none. Raise "
+            "split.validation_fraction, or set model.fusion=product."
+        )
+    if not (needs_validation(recipe) or _has_stage(recipe, Gradient)):
+        train, validation = data.non_test[fold], NO_ROWS
+    folds = data.inner_folds(train) if _has_stage(recipe, Solve) else None
+    return Member(0, train, validation, folds, hyper)
+
+
+def _wants_refit(config: Config, data: PreparedData, fold: int) -> bool:
+    if config.train.refit != "auto":
+        return config.train.refit == "always"
+    if config.split.protocol == "paper" or config.split.validation_folds:
+        return False
+    people = set(data.examples.index.subject[data.non_test[fold]]) - {""}
+    return 0 < len(people) <= _MAX_PEOPLE_FOR_REFIT
+
+
+def needs_validation(recipe: Recipe) -> bool:
+    """Whether a stage is fitted on the validation rows, as fusion weights are."""
+    return any(map(_fits_on_validation, recipe))
+
+
+def refit_stages(recipe: Recipe) -> Recipe:
+    """Returns the stages that a refit trains again: those before any that needs validation."""
+    return tuple(takewhile(lambda stage: not _fits_on_validation(stage), recipe))
+
+
+def can_refit(recipe: Recipe) -> bool:
+    """False if a stage trains on the output of one that was fitted on validation rows."""
+    return all(map(_fits_on_validation, recipe[len(refit_stages(recipe)) :]))
+
+
+def _fits_on_validation(stage: Stage) -> bool:
+    return isinstance(stage, Transform) and stage.on == "validation"
+
+
+def _has_stage(recipe: Recipe, kind: type) -> bool:
+    return any(isinstance(stage, kind) for stage in recipe)

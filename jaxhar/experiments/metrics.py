@@ -1,0 +1,192 @@
+"""Predicts on labelled windows, and computes the scores of those predictions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxhar.core.errors import UserError
+from jaxhar.data.windows import Index
+from jaxhar.experiments.dataset import Examples
+from jaxhar.inference.model import Model
+from jaxhar.numerics.metrics import (
+    class_curves,
+    class_scores,
+    confusion_matrix,
+    macro_auc,
+    overall_scores,
+)
+
+MemberMetrics = Mapping[str, Any]  # An entry of `members` in `metrics.json`.
+
+# The header of `predictions.csv`.
+COLUMNS = ("member", "subject", "recording", "start", "end", "label", "predicted", "confidence")
+_MIN_PROBABILITY = 1e-7  # Keeps the loss finite, as Keras does.
+_MAX_ROC_POINTS = 32
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One member's predictions for a set of labelled windows."""
+
+    member: int
+    seed: int
+    index: Index
+    classes: np.ndarray  # [classes] names, in the order of the model's outputs.
+    probabilities: np.ndarray  # [windows, classes]
+    outputs: Mapping[str, np.ndarray]  # For a fused model, those of each stream and fusion rule.
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """`[windows]` class names."""
+        return self.classes[self.probabilities.argmax(axis=1)]
+
+    @property
+    def loss(self) -> np.ndarray:
+        """`[windows]` cross-entropy."""
+        is_true_class = self.index.label[:, None] == self.classes
+        probability = (self.probabilities * is_true_class).sum(axis=1)
+        return -np.log(np.maximum(probability, _MIN_PROBABILITY))
+
+    def of_output(self, name: str) -> "Prediction":
+        """Returns the predictions of one stream or fusion rule of a fused model."""
+        return replace(self, probabilities=self.outputs[name], outputs={})
+
+
+def predict_rows(
+    model: Model, examples: Examples, rows: np.ndarray, member: int, seed: int
+) -> Prediction:
+    """Predicts the windows at `rows`. `member` and `seed` only label the result."""
+    probabilities, outputs = model.predict_outputs(examples.windows(rows))
+    index, classes = examples.index.take(rows), np.array(model.task.classes, object)
+    answers = np.hstack([probabilities, *outputs.values()])
+    if not (finite := np.isfinite(answers).all(axis=1)).all():
+        raise UserError(
+            f"{index.name[~finite][0]}: the model's output is not finite near sample "
+            f"{index.start[~finite][0]}. Look there for values far outside the training range."
+        )
+    return Prediction(member, seed, index, classes, probabilities, outputs)
+
+
+def all_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """Returns the scores and their breakdowns, over all seeds and under `seeds` for each one."""
+
+    def scores(group: Sequence[Prediction]) -> dict[str, Any]:
+        result = {"test": mean_scores(group), **_breakdown(group)}
+        outputs = {name: scores([p.of_output(name) for p in group]) for name in group[0].outputs}
+        return result | ({"outputs": outputs} if outputs else {})
+
+    by_seed = _by_seed(predictions).items()
+    seeds = [{"seed": seed, **scores(folds), "roc": _roc(folds)} for seed, folds in by_seed]
+    return {**scores(predictions), "seeds": seeds}
+
+
+def mean_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """Scores the folds of each seed together, and averages over the seeds.
+
+    With several seeds, each score also gets its standard deviation, as `<name>_std`. A score that
+    is undefined for any seed is None.
+    """
+    per_seed = [_seed_scores(folds) for folds in _by_seed(predictions).values()]
+    columns = {name: [scores[name] for scores in per_seed] for name in per_seed[0]}
+    means = {name: None if None in v else float(np.mean(v)) for name, v in columns.items()}
+    if len(per_seed) == 1:
+        return means
+    return means | {
+        f"{name}_std": None if None in values else float(np.std(values, ddof=1))
+        for name, values in columns.items()
+    }
+
+
+def validation_accuracy(members: Sequence[MemberMetrics]) -> float | None:
+    """Returns the mean over the members that were validated, or None if none was."""
+    scores = [member["validation"]["accuracy"] for member in members if member["validation"]]
+    return float(np.mean(scores)) if scores else None
+
+
+def people_in(subjects: np.ndarray) -> list[str]:
+    """Returns the distinct people, sorted so that `9` comes before `10`."""
+    return sorted(set(subjects) - {""}, key=lambda name: (len(name), name))
+
+
+def prediction_rows(predictions: Sequence[Prediction], examples: Examples) -> Iterator[tuple]:
+    """Yields rows of `COLUMNS`. Times are seconds into the recording, or samples without a rate."""
+    rate = next(iter(examples.inputs.values())).rate or 1
+    offsets = np.array([recording.start for recording in examples.dataset.recordings])
+    for p in predictions:
+        index = p.index
+        times = np.round(offsets[index.recording] + np.stack([index.start, index.stop]) / rate, 4)
+        confidence = p.probabilities.max(axis=1).astype(float).round(4).tolist()
+        columns = index.subject, index.name, *times.tolist(), index.label, p.predicted, confidence
+        yield from ((p.member, *row) for row in zip(*columns, strict=True))
+
+
+def _by_seed(predictions: Sequence[Prediction]) -> dict[int, list[Prediction]]:
+    seeds = sorted({prediction.seed for prediction in predictions})
+    return {seed: [p for p in predictions if p.seed == seed] for seed in seeds}
+
+
+def _seed_scores(folds: Sequence[Prediction]) -> dict[str, Any]:
+    _, labels, probabilities = _joined(folds)
+    return {
+        **overall_scores(_confusion(folds)[1]),
+        "loss": float(np.concatenate([fold.loss for fold in folds]).mean()),
+        "auc": macro_auc(labels, probabilities),
+    }
+
+
+def _joined(predictions: Sequence[Prediction]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Concatenates predictions, over the model's classes and any others in the labels.
+
+    Returns:
+        Sorted class names `[classes]`, labels `[windows]` as indices into them, and probabilities
+        `[windows, classes]`, which are 0 for a class that the model does not know.
+    """
+    known, labels = predictions[0].classes, np.concatenate([p.index.label for p in predictions])
+    classes = np.array(sorted({*known, *labels}), object)
+    probabilities = np.zeros((len(labels), len(classes)), np.float32)
+    given = np.concatenate([p.probabilities for p in predictions])
+    probabilities[:, classes.searchsorted(known)] = given
+    return classes, classes.searchsorted(labels), probabilities
+
+
+def _roc(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    classes, labels, probabilities = _joined(predictions)
+    result = {}
+    for label, curve in class_curves(labels, probabilities).items():
+        points = curve.thinned(_MAX_ROC_POINTS)._asdict()
+        rounded = {name: rates.round(4).tolist() for name, rates in points.items()}
+        result[classes[label]] = {"auc": curve.area, **rounded}
+    return result
+
+
+def _breakdown(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """Returns the confusion matrix and the scores by class and by person, over all members."""
+    classes, confusion = _confusion(predictions)
+    scores = class_scores(confusion) | {"windows": confusion.sum(axis=1)}
+    subjects = np.concatenate([p.index.subject for p in predictions])
+    correct = np.concatenate([p.predicted == p.index.label for p in predictions])
+    by_person = {person: correct[subjects == person] for person in people_in(subjects)}
+    return {
+        "classes": classes,
+        "confusion": confusion.tolist(),
+        "per_class": {
+            label: {name: values[number].item() for name, values in scores.items()}
+            for number, label in enumerate(classes)
+        },
+        "per_person": {
+            person: {"accuracy": float(hits.mean()), "windows": len(hits)}
+            for person, hits in by_person.items()
+        },
+    }
+
+
+def _confusion(predictions: Sequence[Prediction]) -> tuple[list[str], np.ndarray]:
+    """Returns the classes that occur as labels or predictions, and their confusion matrix."""
+    labels = np.concatenate([p.index.label for p in predictions])
+    predicted = np.concatenate([p.predicted for p in predictions])
+    classes = sorted({*labels, *predicted})
+    numbers = np.array(classes, object).searchsorted
+    return classes, confusion_matrix(numbers(labels), numbers(predicted), len(classes))

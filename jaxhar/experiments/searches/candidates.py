@@ -1,0 +1,303 @@
+"""Trains a search's candidates and computes their costs, without touching the test set.
+
+Each score is stored under the trial's name, so no candidate is ever trained twice.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxhar.core.errors import DamageError, UserError, say
+from jaxhar.core.files import write_json
+from jaxhar.core.formats import read_json
+from jaxhar.core.processes import on_main
+from jaxhar.engine.members import Member, Progress
+from jaxhar.experiments.config import Config
+from jaxhar.experiments.dataset import DataCache, PreparedData
+from jaxhar.experiments.dry_run import training_operations
+from jaxhar.experiments.experiment import Experiment, config_recipe, resolve, with_rows
+from jaxhar.experiments.searches.job import SearchJob
+from jaxhar.experiments.searches.space import Genes, Search, extremes
+from jaxhar.experiments.training import Devices, OnEpoch, train_members
+from jaxhar.experiments.trials import (
+    Trial,
+    capture_errors,
+    experiments_of,
+    group_by_shape,
+    train_isolated,
+    trial_name,
+)
+from jaxhar.experiments.workers import on_one_cpu, work_through
+from jaxhar.features.batch import Batch, Streams
+from jaxhar.models.catalog import width_settings
+from jaxhar.models.stages import LOGITS, Gradient, Solve, Stage, State, Transform
+from jaxhar.numerics.metrics import overall_scores
+
+# Layer widths are padded to a multiple of one of these, so that candidates share programs.
+_FULL_WIDTH = 2**20  # Pads every width to the top of its range.
+_WIDTH_MULTIPLES = [*(2**power for power in range(4, 12)), _FULL_WIDTH]
+# The operations that a core could do in the time that it compiles one program. It is a constant
+# and not a measurement, so that a resumed search pads, and therefore rounds, as before.
+_COMPILE_OPERATIONS = 6e11
+
+# The two forms of a stored score.
+_SCORED = {"cost": float, "accuracy": float, "fpr": float, "seconds": float, "error": str}
+_FAILED = _SCORED | dict.fromkeys(("cost", "accuracy", "fpr"))
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means over a candidate's seeds and validation folds. A failed one has an `error` instead."""
+
+    cost: float | None = None
+    accuracy: float | None = None
+    fpr: float | None = None  # The macro false-positive rate.
+    seconds: float = 0.0
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A point that the optimizer proposed, with its score."""
+
+    genes: Genes
+    score: Score
+    name: str  # The trial's name, which is the same whenever the point is proposed.
+
+    @property
+    def cost(self) -> float:
+        return math.inf if self.score.cost is None else self.score.cost
+
+
+def cost(accuracy: float, fpr: float) -> float:
+    """Returns AHDAN's objective, `1 / accuracy + fpr`, which is 1 at best."""
+    return 1 / accuracy + fpr if accuracy else math.inf
+
+
+def candidate_name(config: Config, cache: DataCache) -> str:
+    """Adds the number of seeds to the trial's name, since a cost is a mean over exactly those."""
+    return f"{trial_name(config, cache)}-{config.train.seeds}"
+
+
+@dataclass
+class Evaluator:
+    """Scores generations of candidates, reusing the scores that `folder` already holds."""
+
+    job: SearchJob
+    folder: Path
+    cache: DataCache
+    on_epoch: OnEpoch
+    trained: int = 0  # The number of candidates that it has trained.
+    _scores: dict[str, Score] = field(default_factory=dict)
+
+    def evaluate(self, generation: Sequence[Genes]) -> list[Evaluation]:
+        """Trains the candidates that have no score yet, and returns the scores of all."""
+        configs = [self.job.candidate(genes) for genes in generation]
+        names = [candidate_name(config, self.cache) for config in configs]
+        distinct = dict(zip(names, configs, strict=True))
+        self._train([Trial(n, c, self.folder) for n, c in distinct.items() if not self._knows(n)])
+        pairs = zip(generation, names, strict=True)
+        return [Evaluation(genes, self._scores[name], name) for genes, name in pairs]
+
+    def _knows(self, name: str) -> bool:
+        if name not in self._scores and (path := self.folder / f"{name}.json").exists():
+            try:
+                self._scores[name] = _read_score(path)
+            except DamageError as error:
+                say(str(error))
+        return name in self._scores
+
+    def _train(self, trials: Sequence[Trial]) -> None:
+        for trial in trials:
+            with capture_errors(trial):
+                trial.experiment = self._resolve(trial.config)
+        groups = group_by_shape(trials)
+        if not self._as_population:
+            groups = [[trial] for group in groups for trial in group]
+        groups.sort(key=_relative_time, reverse=True)
+        work_through(self._train_group, groups, self.on_epoch, apart=not self._as_population)
+        for trial in trials:
+            if trial.error:  # It is not stored, because the cause may be gone next time.
+                self._scores[trial.name] = Score(error=trial.error)
+            else:
+                self.trained += 1
+
+    def _train_group(self, group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+        # Members that train at once all wait for the slowest, so similar ones go together.
+        group = sorted(group, key=lambda trial: _relative_time([trial]))
+        room = self.job.search.population if self._as_population else 1
+        scores = train_isolated(
+            group, lambda batch: score_candidates(batch, on_epoch, devices, room)
+        )
+        for trial, score in scores.items():
+            stored = _write_score(self.folder / f"{trial.name}.json", score)
+            self._scores[trial.name] = Score(**stored)
+
+    def _resolve(self, config: Config) -> Experiment:
+        """Resolves a candidate as a narrow member of a wider network, which others share."""
+        data = self.cache.prepared(config)
+        if _test_task(data) != self._typical_test_task:
+            raise UserError("These data settings would lose a class or change the test set.")
+        padded = {
+            name: min(largest, math.ceil(config.model[name] / self._multiple) * self._multiple)
+            for name, largest in _largest_widths(config, self.job.search).items()
+        }
+        wide_recipe = config_recipe(replace(config, model={**config.model, **padded}), data.task)[0]
+        return replace(resolve(config, data), recipe=wide_recipe)
+
+    @cached_property
+    def _typical_test_task(self) -> Hashable:
+        return _test_task(self.cache.prepared(self.job.typical(self.cache)))
+
+    @property
+    def _as_population(self) -> bool:
+        """Accelerators train a generation at once. On a CPU, each core takes one candidate."""
+        return not on_one_cpu() or self.job.base.train.chunk > 1
+
+    @cached_property
+    def _multiple(self) -> int:
+        return _FULL_WIDTH if self._as_population else _cheapest_multiple(self.job, self.cache)
+
+
+def _test_task(data: PreparedData) -> Hashable:
+    """Identifies the classes and the test set, independently of how the windows are cut."""
+    index, split = data.examples.index, data.splits[0]
+    units = {"person": index.subject, "recording": index.name, "label run": index.run}
+    test_set = frozenset(units[split.unit][split.test]) if split.unit in units else data
+    return data.task.classes, test_set
+
+
+def _relative_time(trials: Sequence[Trial]) -> float:
+    """A rough measure of training time, good enough to sort by."""
+    total = 0.0
+    for experiment in experiments_of(trials):
+        hyper, model = experiment.members[0].hyper, experiment.config.model
+        epochs = sum(value for key, value in hyper.items() if key.endswith(".epochs"))
+        width = sum(model[name] for name in width_settings(model["name"]))
+        total += (1 + epochs) * (1 + width) ** 2
+    return total
+
+
+def _largest_widths(config: Config, search: Search) -> dict[str, int]:
+    """Returns the top of the range of each layer width that is searched."""
+    values = {gene.key: extremes(gene) for gene in search.space}
+    names = [name for name in width_settings(config.model["name"]) if f"model.{name}" in values]
+    return {name: max(map(int, values[f"model.{name}"])) for name in names}
+
+
+def _cheapest_multiple(job: SearchJob, cache: DataCache) -> int:
+    """A small multiple means many programs to compile, and a large one means much padding."""
+    try:
+        typical = job.typical_experiment(cache)
+        training = job.search.evaluations * training_operations([typical])
+    except UserError:  # Other candidates may still work.
+        return _WIDTH_MULTIPLES[1]
+    widths = _largest_widths(typical.config, job.search).values()
+
+    def operations(multiple: int) -> float:
+        shapes = math.prod(math.ceil(width / multiple) for width in widths)
+        padding = math.prod(1 + min(1, multiple / width) for width in widths)
+        return min(job.search.evaluations, shapes) * _COMPILE_OPERATIONS + training * padding
+
+    return min(_WIDTH_MULTIPLES, key=operations)
+
+
+# Training and scoring.
+
+
+def score_candidates(
+    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices, room: int
+) -> list[Score]:
+    """Trains candidates of one shape as a population, and scores each on validation data.
+
+    Args:
+        experiments: The candidates.
+        on_epoch: Called after each epoch.
+        devices: The devices to train on.
+        room: The most candidates in any call. Calls with the same value share compiled programs.
+    """
+    members = [member for experiment in experiments for member in scored_members(experiment)]
+    data = [experiment.data for experiment in experiments for _ in experiment.members]
+    recipe = tuple(_without_curves(stage, members) for stage in experiments[0].recipe)
+    if len(members[0].validation):
+        recipe += (_CONFUSION_STAGE,)
+    slots, execution = room * len(members) // len(experiments), experiments[0].execution
+    results = iter(train_members(recipe, members, data, execution, on_epoch, devices, slots))
+    return [_score([next(results) for _ in experiment.members]) for experiment in experiments]
+
+
+def scored_members(experiment: Experiment) -> Sequence[Member]:
+    """A recipe that ends in a ridge solve is scored out of fold. Others need validation rows."""
+    if len(experiment.members[0].validation) or isinstance(experiment.recipe[-1], Solve):
+        return experiment.members
+    splits = map(experiment.split, range(len(experiment.members)))
+    return [
+        with_rows(member, experiment.data, split.train, split.validation)
+        for member, split in zip(experiment.members, splits, strict=True)
+    ]
+
+
+def _without_curves(stage: Stage, members: Sequence[Member]) -> Stage:
+    """Nobody sees a candidate's curves, so it validates each epoch only to choose the best."""
+    keeps_last = all(member.hyper.get(f"{stage.name}.keep") == "last" for member in members)
+    if isinstance(stage, Gradient) and keeps_last:
+        return replace(stage, training=replace(stage.training, validate=False))
+    return stage
+
+
+def _score(members: Sequence[Progress]) -> Score:
+    seconds = sum(member.seconds for member in members)
+    if any(member.diverged or not np.isfinite(_confusion(member)).all() for member in members):
+        return Score(seconds=seconds, error="diverged")
+    scores = [overall_scores(_confusion(member)) for member in members]
+    accuracy, fpr = np.mean([(s["accuracy"], s["macro_fpr"]) for s in scores], axis=0).tolist()
+    if not accuracy:
+        return Score(seconds=seconds, error="got every validation window wrong")
+    return Score(cost(accuracy, fpr), accuracy, fpr, seconds)
+
+
+def _confusion(member: Progress) -> np.ndarray:
+    """Returns the confusion matrix on the validation rows, or out of fold if there are none."""
+    if _CONFUSION_STAGE.name in member.state:
+        return member.state[_CONFUSION_STAGE.name]["confusion"].astype(float)
+    return next(reversed(member.record.values()))["out_of_fold_confusion"]
+
+
+def _count_confusion(batch: Batch) -> State:
+    """The counts are NaN if any logit is not finite."""
+    logits = batch.streams[LOGITS]
+    true = jax.nn.one_hot(batch.labels, logits.shape[-1]) * batch.weights[:, None]
+    predicted = jax.nn.one_hot(logits.argmax(-1), logits.shape[-1])
+    return {"confusion": jnp.where(jnp.isfinite(logits).all(), true.T @ predicted, jnp.nan)}
+
+
+def _no_streams(state: State, batch: Batch) -> Streams:
+    return {}
+
+
+# Appended to a recipe, so that validation is scored on the device within the same call.
+_CONFUSION_STAGE = Transform("confusion", _count_confusion, _no_streams, on="validation")
+
+
+@on_main
+def _write_score(path: Path, score: Score) -> Mapping[str, Any]:
+    """Returns what it wrote, so that all processes go on with the same cost."""
+    write_json(path, content := asdict(score))
+    return content
+
+
+def _read_score(path: Path) -> Score:
+    remedy = "That candidate trains again."
+    content = read_json(path, (_SCORED, _FAILED), remedy)
+    score = Score(**{name: content[name] for name in _SCORED})
+    expected = None if score.accuracy is None else cost(content["accuracy"], content["fpr"])
+    if score.cost != expected or bool(score.error) != (expected is None):
+        raise DamageError(f"{path} is damaged (its cost does not match its scores). {remedy}")
+    return score

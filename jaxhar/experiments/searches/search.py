@@ -1,0 +1,187 @@
+"""Runs a search, records how it went, and trains the winner into a run folder."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxhar.core.errors import UserError
+from jaxhar.core.files import lock_folder, write_json, write_text
+from jaxhar.core.formats import FORMAT, read_versioned
+from jaxhar.core.processes import on_main
+from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.cores import device_name
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.dry_run import training_seconds
+from jaxhar.experiments.experiment import resolve
+from jaxhar.experiments.metrics import people_in
+from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.experiments.searches.candidates import (
+    Evaluation,
+    Evaluator,
+    Score,
+    candidate_name,
+    scored_members,
+)
+from jaxhar.experiments.searches.job import SearchJob
+from jaxhar.experiments.searches.space import describe
+from jaxhar.experiments.training import finish_run, resolve_for_folder
+from jaxhar.optimizers.minimise import minimise_batches
+from jaxhar.report.convergence import search_figure
+from jaxhar.report.progress import search_progress
+from jaxhar.report.saving import save_png
+from jaxhar.report.spreadsheet import csv_text
+
+Record = dict[str, Any]  # The content of `search.json`.
+
+_MAX_FAILURES = 50  # A search gives up if its first evaluations all fail.
+_OVERHEAD_SECONDS = 0.08  # For each candidate, besides its arithmetic. Measured on two CPU cores.
+_REMEDY = "Choose another --workdir. To reuse the scores, copy the folder `trials` into it."
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """The evaluations of a finished search."""
+
+    job: SearchJob
+    evaluations: Sequence[Evaluation]  # In order, including repeated points.
+    trained: int  # How many candidates this call trained; the others had stored scores.
+
+    @property
+    def best(self) -> Evaluation:
+        return min(self.evaluations, key=lambda evaluation: evaluation.cost)
+
+    @property
+    def history(self) -> np.ndarray:
+        """`[iterations]`: the best cost so far, after each iteration."""
+        population = self.job.search.population
+        best_so_far = np.minimum.accumulate([evaluation.cost for evaluation in self.evaluations])
+        return best_so_far[population - 1 :: population]
+
+
+def run_search(job: SearchJob, folder: Path, cache: DataCache) -> SearchResult:
+    """Runs the job's optimizer. It is deterministic, so running it again replays stored scores.
+
+    Args:
+        job: The search and its config.
+        folder: Where the scores are stored. Searches that share it share the points they both try.
+        cache: The prepared data.
+    """
+    start_jax()
+    job.typical(cache)  # Raises at once if the data cannot be read.
+    search, done = job.search, list[Evaluation]()
+    with search_progress(search.optimizer, search.evaluations) as progress:
+        evaluator = Evaluator(job, folder, cache, progress.epoch)
+
+        def costs(points: np.ndarray) -> np.ndarray:
+            generation = evaluator.evaluate([search.decode(point) for point in points])
+            done.extend(generation)
+            progress.generation(len(done), evaluator.trained, min(e.cost for e in done))
+            has_tried_enough = len(done) >= min(_MAX_FAILURES, search.evaluations)
+            if has_tried_enough and all(evaluation.score.error for evaluation in done):
+                raise UserError(f"Every candidate failed. The first: {done[0].score.error}")
+            return np.array([evaluation.cost for evaluation in generation])
+
+        sizes = search.population, search.iterations
+        minimise_batches(costs, len(search.space), search.optimizer, *sizes, job.base.seed)
+    return SearchResult(job, done, evaluator.trained)
+
+
+def search_and_train(job: SearchJob, workdir: Path) -> tuple[Record, dict[str, Any]]:
+    """Searches, and then trains the winner, which is the only model that sees the test set.
+
+    Returns:
+        The content of `search.json` and of the winner's `metrics.json`.
+    """
+    start_jax()
+    cache, folder = DataCache(), RunFolder(workdir)
+    identity = {
+        **vars(job.search),
+        "space": [describe(gene) for gene in job.search.space],
+        "config_digest": candidate_name(job.typical(cache), cache),
+    }
+    with lock_folder(workdir):
+        _check_folder(folder, job, identity)
+        result = run_search(job, workdir / "trials", cache)
+        winner = resolve_for_folder(job.winner(result.best.genes), folder, cache)
+        record = {"format": FORMAT, **identity, **_data_record(result, cache), **_outcome(result)}
+        _write_record(result, record, workdir)
+        return record, finish_run(winner, folder)
+
+
+def estimate_searches(jobs: Sequence[SearchJob], cache: DataCache) -> str:
+    """Returns a sentence with a rough time for the searches, from a typical candidate of each."""
+    start_jax()
+    seconds = sum(
+        job.search.evaluations
+        * (_OVERHEAD_SECONDS + training_seconds([job.typical_experiment(cache)]))
+        for job in jobs
+    )
+    subject = "The search has" if len(jobs) == 1 else f"{len(jobs)} searches have"
+    return (
+        f"{subject} {sum(job.search.evaluations for job in jobs):,} evaluations: roughly "
+        f"{timedelta(seconds=round(seconds))} on {device_name()}, if none is scored yet"
+    )
+
+
+def _check_folder(folder: RunFolder, job: SearchJob, identity: Mapping[str, Any]) -> None:
+    """A search may be changed, and keeps its scores, until its winner has begun to train."""
+    if not folder.holds_work:
+        folder.check_config(job.base)
+        return
+    path = folder.path / "search.json"
+    stored = read_versioned(path, remedy=_REMEDY) if path.exists() else {}
+    if changed := [key for key, value in identity.items() if repr(stored.get(key)) != repr(value)]:
+        setting = changed[0].removesuffix("_digest")
+        origin = f"a search with another {setting}" if stored else "the command train"
+        raise UserError(f"{folder.path} holds a run from {origin}. {_REMEDY}")
+
+
+def _data_record(result: SearchResult, cache: DataCache) -> Record:
+    """Says on what data, and on whom, the best candidate was scored."""
+    config = result.job.candidate(result.best.genes)
+    experiment = resolve(config, data := cache.prepared(config))
+    rows = [m.validation if len(m.validation) else m.train for m in scored_members(experiment)]
+    return {
+        "dataset": data.examples.dataset.name,
+        "validation_subjects": people_in(data.examples.index.subject[np.concatenate(rows)]),
+        "notes": [note for note in (*data.notes, experiment.config.note) if note],
+        "device": device_name(),
+    }
+
+
+def _outcome(result: SearchResult) -> Record:
+    best, distinct = result.best, {e.name: e.score for e in result.evaluations}.values()
+    scores = {"cost": best.cost, "accuracy": best.score.accuracy, "fpr": best.score.fpr}
+    return {
+        "best": {"genes": best.genes, **scores},
+        "history": [cost if cost < math.inf else None for cost in result.history.tolist()],
+        "evaluations": len(result.evaluations),
+        "distinct": len(distinct),
+        "failed": sum(bool(score.error) for score in distinct),
+        "seconds": sum(score.seconds for score in distinct),
+    }
+
+
+@on_main
+def _write_record(result: SearchResult, record: Record, workdir: Path) -> None:
+    write_text(workdir / "trials.csv", _trials_csv(result, "; ".join(record["notes"])))
+    figure = search_figure([e.cost for e in result.evaluations], result.job.search.population)
+    title = f"{record['optimizer']} on {record['dataset']}"
+    save_png(figure, workdir / "convergence.png", title, [f"note: {n}" for n in record["notes"]])
+    write_json(workdir / "search.json", record)
+
+
+def _trials_csv(result: SearchResult, notes: str) -> str:
+    rows, first_seen = [], dict[str, int]()
+    for number, evaluation in enumerate(result.evaluations, start=1):
+        iteration = 1 + (number - 1) // result.job.search.population
+        first = first_seen.setdefault(evaluation.name, number)
+        values = *evaluation.genes.values(), *asdict(evaluation.score).values()
+        rows.append([number, iteration, *values, None if first == number else first, notes])
+    scores = [field.name for field in fields(Score)]
+    return csv_text(["trial", "iteration", *result.best.genes, *scores, "repeats", "notes"], rows)

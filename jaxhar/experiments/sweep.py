@@ -1,0 +1,217 @@
+"""Trains the cells of a sweep and ranks them on validation. No test score affects a choice."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxhar.core.cli import Shard, lock_trials
+from jaxhar.core.errors import UserError
+from jaxhar.core.files import write_json, write_text
+from jaxhar.core.processes import on_main
+from jaxhar.data.splits import SplitOptions
+from jaxhar.experiments.config import grid
+from jaxhar.experiments.config_file import read_config_file
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.metrics import MemberMetrics, validation_accuracy
+from jaxhar.experiments.training import train_and_evaluate
+from jaxhar.experiments.trials import Trial, failures, group_trials, make_trials, train_trials
+from jaxhar.report.spreadsheet import csv_text
+
+Settings = Mapping[str, Any]  # Config values by dotted key.
+
+MAX_CELLS = 10_000
+# The columns of `sweep.csv` after those of the swept keys.
+_COLUMNS = (
+    *("validation_accuracy", "test_accuracy", "members", "diverged", "seconds"),
+    *("cells", "error", "notes"),
+)
+# Cells that differ in these keys have different test sets, so their scores cannot be compared.
+_TEST_SET_KEYS = (
+    *("data.source", "data.path", "split.protocol", "split.seed", "split.test_subjects"),
+    *("split.test_fraction", "split.folds", "split.paper"),
+)
+
+
+def sweep_cells(
+    spec: str, overrides: Settings, axes: Mapping[str, Sequence[Any]], workdir: Path
+) -> dict[Trial, Settings]:
+    """Combines each cell of the config's `sweep` with each point of the grid `axes`.
+
+    Returns:
+        The distinct trials, each with its values of the swept keys.
+    """
+    file = read_config_file(spec)
+    declared = file.sweep or ([{}] if axes else [])
+    if not declared or not all(isinstance(cell, Mapping) for cell in declared):
+        raise UserError(
+            f"{spec} declares no cells. Set config.sweep to grid({{KEY: [VALUE, ...]}}) or to a "
+            "list of {KEY: VALUE}, or add --grid KEY=VALUE,VALUE."
+        )
+    if (count := len(declared) * math.prod(map(len, axes.values()))) > MAX_CELLS:
+        raise UserError(
+            f"The sweep has {count:,} cells, but the limit is {MAX_CELLS:,}. Divide it into "
+            "several sweeps."
+        )
+    cells = [{**cell, **point} for cell in declared for point in grid(axes)]
+    if clashes := sorted({key for cell in cells for key in cell} & set(overrides)):
+        raise UserError(
+            f"{clashes[0]} is swept, so it cannot be set. Remove --config.{clashes[0]}."
+        )
+    # Ranking needs validation data, even if the config trains without it.
+    fraction = file.values.get("split.validation_fraction") or SplitOptions.validation_fraction
+    common = {"split.validation_fraction": fraction, **overrides}
+    trials = make_trials([file.config({**common, **cell}) for cell in cells], workdir, DataCache())
+    result = {}
+    for trial, cell in zip(trials, cells, strict=True):
+        values = trial.config.flat()
+        result[trial] = {key: values[key] for key in cell}
+    return result
+
+
+def run_sweep(trials: Mapping[Trial, Settings], workdir: Path) -> dict[str, Any]:
+    """Trains the unfinished cells, writes `sweep.json` and `sweep.csv`, and returns the JSON."""
+    _raise_common_error(trials)
+    groups = group_trials(trials)
+    with lock_trials(workdir):
+        train_trials(groups)
+        result = _rank_and_deploy(trials) | {"trained": sum(map(len, groups))}
+        _write_ranking(result, workdir)
+    return result
+
+
+def run_shard(trials: Collection[Trial], workdir: Path, shard: Shard) -> tuple[int, list[str]]:
+    """Trains one shard's cells. Returns how many needed training, and a line for each failure."""
+    _raise_common_error(trials)
+    groups = group_trials(share := shard.share(trials))
+    with lock_trials(workdir, shard):
+        train_trials(groups)
+    return sum(map(len, groups)), failures(share)
+
+
+def _raise_common_error(trials: Iterable[Trial]) -> None:
+    """An error that every cell has, such as a wrong path, is reported once."""
+    if len(errors := {trial.error for trial in trials}) == 1 and (error := errors.pop()):
+        raise UserError(error)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A row of the ranking: the finished cells that differ only in `seed`."""
+
+    settings: Settings
+    metrics: Mapping[Trial, Mapping[str, Any]]
+
+    @property
+    def first_trial(self) -> Trial:
+        return next(iter(self.metrics))
+
+    @property
+    def members(self) -> list[MemberMetrics]:
+        return [member for run in self.metrics.values() for member in run["members"]]
+
+    def summary(self) -> dict[str, Any]:
+        """Returns its entry in the `ranking` of `sweep.json`."""
+        tests = [seed["test"]["accuracy"] for run in self.metrics.values() for seed in run["seeds"]]
+        return {
+            "settings": self.settings,
+            "cells": [trial.name for trial in self.metrics],
+            "members": len(self.members),
+            "diverged": sum(member["diverged"] for member in self.members),
+            "validation_accuracy": validation_accuracy(self.members),
+            "test_accuracy": float(np.mean(tests)),
+            "seconds": sum(member["seconds"] for member in self.members),
+        }
+
+    def members_by_test_set(self) -> dict[int, list[MemberMetrics]]:
+        """With `split.validation_folds`, that many consecutive folds share one test set."""
+        folds_per_test_set = self.first_trial.config.split.validation_folds or 1
+        result = defaultdict(list)
+        for member in self.members:
+            if not member["diverged"]:
+                result[member["fold"] // folds_per_test_set].append(member)
+        return result
+
+
+def ranked(trials: Mapping[Trial, Settings]) -> list[Candidate]:
+    """Sorts the finished cells by validation accuracy. Ties keep the order of declaration."""
+    by_settings: dict[tuple, dict[Trial, Any]] = defaultdict(dict)
+    for trial, settings in trials.items():
+        if trial.done:
+            key = tuple(item for item in settings.items() if item[0] != "seed")
+            by_settings[key][trial] = trial.folder.metrics()
+    candidates = [Candidate(dict(key), metrics) for key, metrics in by_settings.items()]
+    return sorted(candidates, key=lambda candidate: -_validation_score(candidate.members))
+
+
+def winner(candidates: Sequence[Candidate]) -> dict[str, Any] | None:
+    """Returns the best settings, and an unbiased test accuracy for choosing settings this way.
+
+    Under cross-validation, one fold's validation people are another fold's test people. Each test
+    set is therefore scored by the candidate that won on that fold's validation people alone.
+
+    Args:
+        candidates: The result of `ranked`.
+
+    Returns:
+        `settings`, `test_accuracy` and the number of `folds`. None if the cells have no validation
+        scores or have different test sets.
+    """
+    configs = [trial.config.flat() for candidate in candidates for trial in candidate.metrics]
+    same_test = all(config[key] == configs[0][key] for config in configs for key in _TEST_SET_KEYS)
+    if not candidates or not same_test or validation_accuracy(candidates[0].members) is None:
+        return None
+    tables = [candidate.members_by_test_set() for candidate in candidates]
+    winners = [
+        max((table[test_set] for table in tables if test_set in table), key=_validation_score)
+        for test_set in sorted({test_set for table in tables for test_set in table})
+    ]
+    accuracies = [np.mean([m["test"]["accuracy"] for m in members]) for members in winners]
+    sizes = [members[0]["windows"]["test"] for members in winners]
+    return {
+        "settings": candidates[0].settings,
+        "test_accuracy": float(np.average(accuracies, weights=sizes)),
+        "folds": len(winners),
+    }
+
+
+def _validation_score(members: Sequence[MemberMetrics]) -> float:
+    return validation_accuracy(members) or 0
+
+
+def _rank_and_deploy(trials: Mapping[Trial, Settings]) -> dict[str, Any]:
+    """Returns the content of `sweep.json`. With `train.deploy`, only the winner is deployed."""
+    candidates, remarks = ranked(trials), []
+    if chosen := winner(candidates):
+        best = candidates[0].first_trial
+        if best.experiment and best.experiment.config.train.deploy:
+            train_and_evaluate(best.config, best.folder.path)
+            candidates = ranked(trials)  # Deploying has added a note to the winner.
+            remarks.append(f"{best.folder.path} holds the deployed model.")
+    runs = [run for candidate in candidates for run in candidate.metrics.values()]
+    return {
+        "winner": chosen,
+        "ranking": [candidate.summary() for candidate in candidates],
+        "failed": [
+            {"settings": settings, "cell": trial.name, "error": trial.error}
+            for trial, settings in trials.items()
+            if trial.error
+        ],
+        "notes": [*dict.fromkeys(note for run in runs for note in run["notes"]), *remarks],
+        "datasets": sorted({run["dataset"] for run in runs}),
+    }
+
+
+@on_main
+def _write_ranking(result: Mapping[str, Any], workdir: Path) -> None:
+    entries = [{**entry, "cells": " ".join(entry["cells"])} for entry in result["ranking"]]
+    entries += [{**entry, "cells": entry["cell"]} for entry in result["failed"]]
+    entries = [{**entry, "notes": "; ".join(result["notes"])} for entry in entries]
+    keys = list(dict.fromkeys(key for entry in entries for key in entry["settings"]))
+    rows = [[*map(entry["settings"].get, keys), *map(entry.get, _COLUMNS)] for entry in entries]
+    write_json(workdir / "sweep.json", result)
+    write_text(workdir / "sweep.csv", csv_text([*keys, *_COLUMNS], rows))

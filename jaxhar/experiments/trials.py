@@ -1,0 +1,197 @@
+"""Names, groups and isolates trials: the many configs that a sweep, search or paper trains.
+
+A trial is named after what it learns, so that it is found again. Trials of the same shape train
+as one population, and one that fails does not stop the others. The trials of a sweep, which users
+know as cells, each get a run folder; those of a search only get a score.
+"""
+
+import hashlib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import jax
+
+from jaxhar.core.errors import UserError
+from jaxhar.core.files import lock_folder
+from jaxhar.engine.compilation import start_jax
+from jaxhar.experiments.config import Config, make_config
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.experiment import Experiment, resolve
+from jaxhar.experiments.results import write_results
+from jaxhar.experiments.run_folder import RunFolder, result_settings
+from jaxhar.experiments.training import Devices, OnEpoch, train_deployed, train_experiments
+from jaxhar.experiments.workers import on_one_cpu, work_through
+from jaxhar.models.catalog import model_source, short_name
+from jaxhar.report.progress import cell_progress
+
+_MAX_GROUP = 128  # Each trial in training holds a lock file open, and systems limit open files.
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Trial:
+    """One config among many."""
+
+    name: str
+    config: Config  # As it was asked for. The experiment's config has the `auto` keys filled in.
+    parent: Path  # The folder that holds the results of all the trials.
+    experiment: Experiment | None = None  # None if the config could not be resolved.
+    error: str = ""
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.parent / self.name)
+
+    @property
+    def done(self) -> bool:
+        """Whether its run folder has all the results that were asked for."""
+        if self.error or self.experiment is None:
+            return False
+        return self.folder.has_results_of(self.experiment)
+
+
+def trial_name(config: Config, cache: DataCache) -> str:
+    """Names a config after its settings, its data's content and its model's source.
+
+    Settings at their defaults do not count, so a release that adds keys keeps the names.
+    """
+    try:
+        data = cache.prepared(config)
+        config, data_id = config.fill_auto(data.auto_values), data.examples.digest
+    except UserError:
+        data_id = config.data.path
+    model = config.model["name"]
+    defaults = make_config({"model.name": model}).flat()
+    changed = {key: v for key, v in result_settings(config.flat()).items() if v != defaults[key]}
+    identity = json.dumps([short_name(model), data_id, changed], sort_keys=True).encode()
+    return f"{short_name(model)}-{hashlib.sha256(identity + model_source(model)).hexdigest()[:10]}"
+
+
+def group_by_shape(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """Groups the trials that can train as one population. Those that have failed are left out."""
+    groups: dict[Hashable, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if trial.experiment and not trial.error:
+            groups[trial.experiment.shape].append(trial)
+    return list(groups.values())
+
+
+def experiments_of(trials: Iterable[Trial]) -> list[Experiment]:
+    """Returns the experiments of the trials that have one."""
+    return [trial.experiment for trial in trials if trial.experiment]
+
+
+@contextmanager
+def capture_errors(*trials: Trial) -> Iterator[None]:
+    """Records an exception as the `error` of these trials, instead of raising it.
+
+    An `OSError`, such as a full disk, is not the fault of any trial, and still ends the command.
+    """
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        for trial in trials:
+            trial.error = str(error) if isinstance(error, UserError) else repr(error)
+
+
+def train_isolated(
+    group: Sequence[Trial], train: Callable[[list[Experiment]], Sequence[T]]
+) -> dict[Trial, T]:
+    """Calls `train` on a whole group. If that fails, each trial is trained alone.
+
+    Returns:
+        The result of each trial that succeeded. The others have their `error` set.
+    """
+    if len(group) > 1:
+        with capture_errors():
+            return dict(zip(group, train(experiments_of(group)), strict=True))
+    results = {}
+    for trial in group:
+        with capture_errors(trial):
+            (results[trial],) = train(experiments_of([trial]))
+    return results
+
+
+def failures(trials: Iterable[Trial]) -> list[str]:
+    """Returns a line for each trial that has failed."""
+    return [f"{trial.name}: {trial.error}" for trial in trials if trial.error]
+
+
+# Trials with run folders, for sweeps and the papers' tables.
+
+
+def make_trials(configs: Sequence[Config], workdir: Path, cache: DataCache) -> list[Trial]:
+    """Returns a trial in `workdir/cells` for each config. Configs that learn the same share one."""
+    start_jax()
+    names = [trial_name(config, cache) for config in configs]
+    by_name = defaultdict(list)
+    for name, config in zip(names, configs, strict=True):
+        by_name[name].append(config)
+    trials = {name: _merged_trial(name, same, workdir, cache) for name, same in by_name.items()}
+    return [trials[name] for name in names]
+
+
+def _merged_trial(name: str, configs: Sequence[Config], workdir: Path, cache: DataCache) -> Trial:
+    """The trial has enough seeds and checkpoints to serve all of `configs`."""
+    trial, options = Trial(name, configs[0], workdir / "cells"), [c.train for c in configs]
+    with capture_errors(trial):
+        merged = replace(
+            options[0],
+            seeds=max(trial.folder.scored_seeds, *(train.seeds for train in options)),
+            checkpoint_every=math.gcd(*(train.checkpoint_every for train in options)),
+            keep_checkpoints=max(train.keep_checkpoints for train in options),
+        )
+        trial.config = replace(trial.config, train=merged)
+        trial.experiment = resolve(trial.config, cache.prepared(trial.config), trial.folder.path)
+        trial.folder.check(trial.experiment)
+    return trial
+
+
+def group_trials(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """Groups the distinct trials that are not done yet into populations."""
+    groups = group_by_shape(trial for trial in dict.fromkeys(trials) if not trial.done)
+    return [g[first : first + _MAX_GROUP] for g in groups for first in range(0, len(g), _MAX_GROUP)]
+
+
+def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> None:
+    """Trains the result of `group_trials`. Afterwards each trial is `done` or has an `error`.
+
+    Args:
+        groups: The populations to train.
+        side_by_side: Whether several may train at once. Pass False if they are being timed.
+    """
+
+    def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+        _finish_folders(group, on_epoch, devices)
+        for trial in group:
+            progress.cell(trial.name, trial.error)
+
+    apart = side_by_side and on_one_cpu() and len(groups) > jax.local_device_count()
+    with cell_progress(sum(map(len, groups))) as progress:
+        work_through(train, groups, progress.epoch, apart)
+
+
+def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+    experiments = dict(zip(group, experiments_of(group), strict=True))
+    with ExitStack() as locks:
+        for trial, experiment in experiments.items():
+            with capture_errors(trial):
+                locks.enter_context(lock_folder(trial.folder.path))
+                trial.folder.begin(experiment)
+        begun = [trial for trial in group if not trial.error]
+        results = train_isolated(begun, lambda batch: train_experiments(batch, on_epoch, devices))
+        for trial, trained in results.items():
+            with capture_errors(trial):
+                folder, experiment, deployed = trial.folder, experiments[trial], None
+                if folder.has_deployed:  # More seeds must not cost a run its deployed model.
+                    deployed = train_deployed(experiment, trained, on_epoch)
+                write_results(folder, experiment, trained, deployed)
