@@ -20,8 +20,7 @@ from jaxhar.core.cli import run
 from jaxhar.data.windows import Windows
 from jaxhar.engine.cores import device_name
 from jaxhar.experiments.config_file import load_config
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.dataset import DataCache, PreparedData
 
 _CLIP_STEPS = 64
 _HIP = [f"hip_center_{axis}" for axis in "xyz"]
@@ -67,7 +66,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _pair(changes: dict[str, str], flags: argparse.Namespace, scratch: Path) -> tuple[dict, dict]:
-    _write_job(Library().material(load_config("custom", changes)), scratch / "job.npz")
+    _write_job(DataCache().material(load_config("custom", changes)), scratch / "job.npz")
     time_command("train", "custom", changes, scratch / "run", scratch / "cache")
     (member,) = json.loads((scratch / "run" / "metrics.json").read_bytes())["members"]
     ours = member["test"] | {"fit": member["seconds"], "predict": member["test_seconds"]}
@@ -75,7 +74,7 @@ def _pair(changes: dict[str, str], flags: argparse.Namespace, scratch: Path) -> 
     return ours, json.loads(timed(peer).output.splitlines()[-1])
 
 
-def _write_job(material: Material, path: Path) -> None:
+def _write_job(material: PreparedData, path: Path) -> None:
     split = material.splits[0]
     rows = {"train": split.non_test, "test": split.test}
     arrays = {role: _array(material, material.examples.windows(own)) for role, own in rows.items()}
@@ -83,7 +82,7 @@ def _write_job(material: Material, path: Path) -> None:
     np.savez(path, **arrays | {"truth": material.class_numbers(split.test)})  # type: ignore[arg-type]
 
 
-def _array(material: Material, windows: Windows) -> np.ndarray:
+def _array(material: PreparedData, windows: Windows) -> np.ndarray:
     """Clips are stretched, a skeleton is measured from its first hip centre, and streams join."""
     parts = []
     for name, x in windows.streams.items():

@@ -18,7 +18,7 @@ from jaxhar.engine.feed import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.dataset import PreparedData
 from jaxhar.features.batch import Batch
 from jaxhar.models.preprocessing import preprocessing
 from jaxhar.models.stages import Stage
@@ -35,12 +35,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def raw_batch(material: Material, rows: np.ndarray) -> Batch:
+def raw_batch(material: PreparedData, rows: np.ndarray) -> Batch:
     return as_batch(material.examples.windows(rows), material.class_numbers(rows))
 
 
 def preprocessed(
-    material: Material, rows: Mapping[str, np.ndarray], more: Sequence[Stage] = ()
+    material: PreparedData, rows: Mapping[str, np.ndarray], more: Sequence[Stage] = ()
 ) -> dict[str, Batch]:
     """Centred and scaled for the peers, who are not charged for it."""
     stages, batches = (*preprocessing(material.task), *more), {}

@@ -19,8 +19,7 @@ from benchmarks.sources import data_settings, is_real
 from benchmarks.twins import write_network_job
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.config_file import load_config
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.dataset import DataCache, PreparedData
 from jaxhar.report.progress import say
 
 WORK = "work"  # In place of a contender: a case's `description` and useful `operations`.
@@ -34,7 +33,7 @@ class Bench:
     scratch: Path
     ours_again: bool
     peers_again: bool
-    library: Library = field(default_factory=Library)
+    library: DataCache = field(default_factory=DataCache)
 
     def measure(self, cases: Sequence[Case]) -> list[Measured]:
         """The cases have equally many members."""
@@ -69,7 +68,7 @@ class Bench:
     def _changes(self, case: Case) -> dict[str, str]:
         return {**data_settings(case.data, self.scratch / "data"), **case.changes}
 
-    def _load(self, case: Case) -> tuple[Config, Material]:
+    def _load(self, case: Case) -> tuple[Config, PreparedData]:
         changes = {k: v for k, v in self._changes(case).items() if not k.startswith("search.")}
         config = load_config(case.spec, changes)
         return config, self.library.material(config)

@@ -10,14 +10,14 @@ from jaxhar.data.splits import inner_folds
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.dataset import PreparedData
 from jaxhar.inference.model import Model
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
 from jaxhar.models.catalog import build_recipe
 from jaxhar.models.stages import Training
 
 
-def steady_seconds(config: Config, material: Material) -> float:
+def steady_seconds(config: Config, material: PreparedData) -> float:
     """To fit and predict, the second time. Unlike the peer, ours also scales and calibrates."""
     split = material.splits[0]
     data, test = raw_batch(material, split.non_test), material.examples.windows(split.test)
@@ -31,7 +31,7 @@ def steady_seconds(config: Config, material: Material) -> float:
     return time.perf_counter() - began
 
 
-def write_reservoir_job(config: Config, material: Material, path: Path) -> float:
+def write_reservoir_job(config: Config, material: PreparedData, path: Path) -> float:
     """Returns the operations in the reservoir's products and in one Gram matrix."""
     split, recipe = material.splits[0], build_recipe(config.model, material.task, Training())
     batches = preprocessed(material, {"train": split.non_test, "test": split.test})

@@ -19,17 +19,18 @@ import numpy as np
 # This process and those it starts share the accelerator, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+from jaxhar.experiments.members import first_member, roles
+
 from benchmarks.jobs import head, markdown, preprocessed, timed, write_job
 from benchmarks.networks import time_command
 from jaxhar.core.cli import OVERRIDES_HELP, parse_with_overrides, run
 from jaxhar.engine.cores import device_name
 from jaxhar.engine.initial import initial_variables
 from jaxhar.experiments.config_file import read_config_file
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.members import first_member, roles
-from jaxhar.experiments.run import make_run
-from jaxhar.experiments.searches.job import Job, make_job
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.experiment import resolve
+from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.experiments.searches.job import SearchJob, make_job
 from jaxhar.models.stages import Gradient
 
 # By model: the peer's name, module and modes.
@@ -77,9 +78,9 @@ def main(argv: Sequence[str]) -> None:
     print(markdown(["", "time", "speed", "mean validation accuracy", "best"], cells))
 
 
-def _write_job(job: Job, genes: list[dict], path: Path) -> str:
-    material = Library().material(job.base)
-    base = make_run(job.base, RunFolder(path.parent), material)
+def _write_job(job: SearchJob, genes: list[dict], path: Path) -> str:
+    material = DataCache().material(job.base)
+    base = resolve(job.base, RunFolder(path.parent), material)
     member, last = first_member(roles(base)[0]), base.recipe[-1]
     stages = [stage for stage in base.recipe if "statistics" in stage.name]
     batches = preprocessed(

@@ -8,9 +8,9 @@ import jax
 
 from benchmarks.jobs import head, preprocessed, raw_batch, write_job
 from jaxhar.engine.initial import initial_variables
-from jaxhar.experiments.config import Config, part
-from jaxhar.experiments.estimate import product_operations
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.config import Config, subset
+from jaxhar.experiments.dataset import PreparedData
+from jaxhar.experiments.dry_run import product_operations
 from jaxhar.features.batch import Batch
 from jaxhar.features.frames import frames_of
 from jaxhar.layers.echo_cell import stable_gain
@@ -25,10 +25,10 @@ class Handover(NamedTuple):
     arrays: State
 
 
-def write_network_job(config: Config, material: Material, path: Path) -> float:
+def write_network_job(config: Config, material: PreparedData, path: Path) -> float:
     """Returns the operations in the products of one member's epoch, validation included."""
     rows = {role: getattr(material.splits[0], role) for role in ("train", "validation", "test")}
-    recipe = build_recipe(config.model, material.task, part(Training, config.train))
+    recipe = build_recipe(config.model, material.task, subset(Training, config.train))
     stage = [stage for stage in recipe if isinstance(stage, Gradient)][-1]
     hand = {"drtn": _raw_windows, "two_stream": _frames}.get(config.model["name"], _scaled_windows)
     batches, probe, more, arrays = hand(material, rows, recipe)
@@ -46,19 +46,19 @@ def write_network_job(config: Config, material: Material, path: Path) -> float:
     return step * len(rows["train"]) + forward * len(rows["validation"])
 
 
-def _scaled_windows(material: Material, rows: Mapping, recipe: Recipe) -> Handover:
+def _scaled_windows(material: PreparedData, rows: Mapping, recipe: Recipe) -> Handover:
     statistics = [stage for stage in recipe if "statistics" in stage.name]  # AHDAN's.
     batches = preprocessed(material, rows, statistics)
     return Handover(batches, head(batches["train"]), {}, {})
 
 
-def _frames(material: Material, rows: Mapping, _: Recipe) -> Handover:
+def _frames(material: PreparedData, rows: Mapping, _: Recipe) -> Handover:
     batches = {role: raw_batch(material, own) for role, own in rows.items()}
     batches = {role: b.add({"video": frames_of(b.streams["video"])}) for role, b in batches.items()}
     return Handover(batches, head(batches["train"]), {}, {})
 
 
-def _raw_windows(material: Material, rows: Mapping, recipe: Recipe) -> Handover:
+def _raw_windows(material: PreparedData, rows: Mapping, recipe: Recipe) -> Handover:
     """DRTN's twin computes spectrograms and MobileNetV2 itself, and is given the fitted scaling."""
     batches = {role: raw_batch(material, own) for role, own in rows.items()}
     spectrogram, mobilenet, scaling, _ = recipe  # Skeletons, which are centred, have no twin.

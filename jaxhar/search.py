@@ -25,8 +25,7 @@ def main(argv: Sequence[str]) -> None:
     from jaxhar.experiments.dataset import DataCache
     from jaxhar.experiments.searches.job import make_job
     from jaxhar.experiments.searches.search import estimate_searches, search_and_train
-    from jaxhar.report.search_text import search_summary
-    from jaxhar.report.terminal import run_summary
+    from jaxhar.report.terminal import run_summary, search_summary
 
     job = make_job(read_config_file(flags.config), overrides | gene_overrides(flags.gene))
     if flags.dry_run:

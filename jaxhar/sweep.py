@@ -47,7 +47,7 @@ def main(argv: Sequence[str]) -> None:
 
     from jaxhar.experiments.dry_run import dry_run
     from jaxhar.experiments.sweep import run_shard, run_sweep, sweep_cells
-    from jaxhar.report.sweep_text import settings_text, sweep_summary
+    from jaxhar.report.terminal import settings_text, sweep_summary
 
     workdir, axes = flags.workdir, dict[str, list[str]]()
     for key, values in flags.grid:

@@ -9,7 +9,7 @@ import jinja2
 from benchmarks.results import plan
 from benchmarks.results.work import core_minutes
 from jaxhar.core.files import write_text
-from jaxhar.experiments.folder import RunFolder
+from jaxhar.experiments.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,8 @@ from jaxhar.inference.usage import Usage, usage_files
 from jaxhar.models.catalog import short_name
 from jaxhar.models.stages import Recipe, Transform
 from jaxhar.numerics.metrics import overall_scores
-from jaxhar.report.page import run_page
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.html import run_page
+from jaxhar.report.tables import csv_text
 
 SIMULATED_NOTE = "The model was trained on simulated data."
 DEPLOYED_NOTE = (

@@ -20,7 +20,7 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.metrics import MemberMetrics, validation_accuracy
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.experiments.trials import Trial, failures, group_trials, make_trials, train_trials
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.tables import csv_text
 
 Settings = Mapping[str, Any]  # Config values by dotted key.
 

@@ -6,13 +6,13 @@ from unittest.mock import Mock
 import jax
 import numpy as np
 import pytest
-from jaxhar.experiments.estimate import product_operations
-from jaxhar.experiments.library import Library
 from scipy import stats
 
 from jaxhar.__main__ import dispatch
 from jaxhar.core.errors import UserError
 from jaxhar.experiments.config import Config
+from jaxhar.experiments.dataset import DataCache
+from jaxhar.experiments.dry_run import product_operations
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.papers import ahdan, cbam, drtn, parnet, two_stream
 from jaxhar.experiments.papers.declaration import Figure, Paper, Scores, Searches, places
@@ -188,7 +188,7 @@ def test_genes_replace_the_budgets_space(table):
 
 
 def test_only_the_data_that_the_tables_need_is_looked_for(monkeypatch):
-    monkeypatch.setattr(Library, "dataset", Mock(side_effect=UserError("Absent.")))
+    monkeypatch.setattr(DataCache, "dataset", Mock(side_effect=UserError("Absent.")))
     assert list(plan(Request(drtn.PAPER, "quick", 1, "", [4], {})).absent) == ["ku_har"]
 
 
@@ -229,7 +229,9 @@ def test_searched_rows_are_the_winners_of_each_seeds_search(tmp_path, table):
 
 
 def test_drtn_quotes_other_authors_and_marks_absent_data_as_not_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(Library, "dataset", Mock(side_effect=UserError("Get it from its authors.")))
+    monkeypatch.setattr(
+        DataCache, "dataset", Mock(side_effect=UserError("Get it from its authors."))
+    )
     tables = reproduce(Request(drtn.PAPER, "quick", 1, "", [4, 6], {}), tmp_path).tables
     assert len(tables) == 1 + 3
     assert [row[:3] for row in tables[0].rows[-2:]] == [

@@ -17,7 +17,7 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.sweep import Candidate, sweep_cells, winner
 from jaxhar.experiments.trials import Trial, trial_name
-from jaxhar.report.comparison import comparison, read_runs
+from jaxhar.report.statistics import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, train, train_flags
 from tests.support import OWN_MODEL
 

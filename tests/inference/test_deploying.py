@@ -5,9 +5,9 @@ import numpy as np
 
 import jaxhar
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.experiments.members import train_runs
-from jaxhar.experiments.run_metrics import DEPLOYED_NOTE
-from jaxhar.experiments.sweeps import run_sweep, sweep_cells
+from jaxhar.experiments.results import DEPLOYED_NOTE
+from jaxhar.experiments.sweep import run_sweep, sweep_cells
+from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.model import load_model
 from tests.inference.conftest import MOVES, STRIDE, WINDOW, record, train
 from tests.support import OWN_MODEL, assert_trees_close
@@ -39,7 +39,7 @@ def test_it_joins_a_finished_run_and_leaves_the_scores_alone(trained, people, tm
 
 def test_a_network_trains_for_the_epochs_that_validation_chose(people, tmp_path, monkeypatch):
     def choosing_the_second(*arguments):
-        ((outcome,),) = outcomes = train_runs(*arguments)
+        ((outcome,),) = outcomes = train_experiments(*arguments)
         outcome.final.record["network"]["chosen_epoch"] = np.array(2)
         return outcomes
 

@@ -22,8 +22,8 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.formats import FORMAT
 from jaxhar.engine import checkpoints
 from jaxhar.experiments.config import make_config
+from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.experiments.library import Library
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.features.frames import for_device
 from jaxhar.models import esn
@@ -99,7 +99,7 @@ def cases():
 
 def make_model(folder, settings):
     """A saved model, six test examples, and its probabilities for them."""
-    config, library = make_config(TRAINING | settings), Library()
+    config, library = make_config(TRAINING | settings), DataCache()
     train_and_evaluate(config, Path("scratch", folder.name), library)
     shutil.copytree(Path("scratch", folder.name, "model"), folder / "model")
     material = library.material(config)

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxhar.experiments.papers.planning import Line
-from jaxhar.experiments.searches.course import Course
+from jaxhar.experiments.searches.search import SearchResult
 from jaxhar.report.figures import convergence_figure
 from jaxhar.report.tables import Table
 
-Sides = Mapping[str, Mapping[str, Sequence[Course]]]  # By source, then by model; one a seed.
+Sides = Mapping[str, Mapping[str, Sequence[SearchResult]]]  # By source, then by model; one a seed.
 
 METHOD = (
     "The statistics are over seeds, of each search's best cost on validation: 1 / accuracy + FPR, "
@@ -22,9 +22,11 @@ METHOD = (
 _STATISTICS: dict[str, Callable] = {"best": min, "worst": max, "mean": fmean, "median": median}
 
 
-def by_side(courses: Mapping[Line, Course], dataset: str, sources: Mapping[str, str]) -> Sides:
+def by_side(
+    courses: Mapping[Line, SearchResult], dataset: str, sources: Mapping[str, str]
+) -> Sides:
     """`sources` names each protocol."""
-    sides: dict[str, dict[str, list[Course]]] = defaultdict(lambda: defaultdict(list))
+    sides: dict[str, dict[str, list[SearchResult]]] = defaultdict(lambda: defaultdict(list))
     for line, course in courses.items():
         if line.dataset == dataset:
             sides[sources[line.protocol]][line.model].append(course)
@@ -61,7 +63,7 @@ def statistics_table(rows: Sequence[Mapping[str, Any]], title: str, notes: Seque
 
 
 def convergence(sides: Sides) -> Figure:
-    def histories(courses: Sequence[Course]) -> np.ndarray:
+    def histories(courses: Sequence[SearchResult]) -> np.ndarray:
         costs = np.array([course.history for course in courses])
         return np.where(np.isfinite(costs), costs, np.nan)
 

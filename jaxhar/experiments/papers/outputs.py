@@ -15,7 +15,7 @@ from jaxhar.experiments.papers.planning import PROTOCOLS, Line
 from jaxhar.experiments.papers.request import Request
 from jaxhar.experiments.papers.sheets import Reading, Sheet
 from jaxhar.experiments.papers.statements import Statements
-from jaxhar.experiments.searches.course import Course
+from jaxhar.experiments.searches.search import SearchResult
 from jaxhar.report.figures import save_png
 from jaxhar.report.tables import Table, csv_text, escape_markdown, latex, markdown
 
@@ -30,7 +30,7 @@ class Output:
 
 
 def outputs(
-    statements: Statements, readings: Sequence[Reading], searches: Mapping[Line, Course]
+    statements: Statements, readings: Sequence[Reading], searches: Mapping[Line, SearchResult]
 ) -> Iterator[Output]:
     request = statements.request
     for number in request.tables:
@@ -69,7 +69,7 @@ def _scores(sheet: Sheet, declared: Scores, statements: Statements) -> Output:
 
 
 def _searches(
-    sheet: Sheet, declared: Searches, searches: Mapping[Line, Course], statements: Statements
+    sheet: Sheet, declared: Searches, searches: Mapping[Line, SearchResult], statements: Statements
 ) -> Output:
     statement, data = statements.of(sheet.readings), statements.data_name(sheet.readings)
     sources = dict(zip(PROTOCOLS, sheets.by_source(sheet.readings), strict=True))

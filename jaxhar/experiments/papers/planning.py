@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.splits import SplitOptions
-from jaxhar.experiments.cells import Cell, make_cells
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.config_file import SEARCH
-from jaxhar.experiments.library import Library
+from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.papers.declaration import Changes, Figure, Scores
 from jaxhar.experiments.papers.request import Request
-from jaxhar.experiments.searches.job import Job, make_job
+from jaxhar.experiments.searches.job import SearchJob, make_job
 from jaxhar.experiments.searches.space import Genes
+from jaxhar.experiments.trials import Trial, make_trials
 
 PROTOCOLS = ("paper", "unseen")
 
@@ -36,18 +36,18 @@ class Entry:
     figure: Figure
     dataset: str
     protocol: str
-    cell: Cell
+    cell: Trial
     step: int | None  # The epoch whose checkpoint is scored, in a table from one run's history.
 
 
 @dataclass(frozen=True)
 class Plan:
     request: Request
-    library: Library
+    library: DataCache
     places: Sequence[tuple[Figure, Line]]
     absent: Mapping[str, str]  # Why each data set that cannot be had is not run.
 
-    def jobs(self) -> dict[Line, Job]:
+    def jobs(self) -> dict[Line, SearchJob]:
         lines = dict.fromkeys(line for _, line in self.places if line.seed is not None)
         return {line: _job(self.request, line) for line in lines if line.dataset not in self.absent}
 
@@ -55,7 +55,7 @@ class Plan:
         """`genes` gives what a line's search has chosen."""
         figures = {(figure.table, figure.setting, line): figure for figure, line in self.places}
         made = [_config(self.request, own, key[-1], genes(key[-1])) for key, own in figures.items()]
-        cells = make_cells([config for config, _ in made], workdir, self.library)
+        cells = make_trials([config for config, _ in made], workdir, self.library)
         found = dict(zip(figures, zip(cells, (step for _, step in made), strict=True), strict=True))
         return [
             Entry(figure, line.dataset, line.protocol, *found[figure.table, figure.setting, line])
@@ -65,7 +65,7 @@ class Plan:
 
 def plan(request: Request) -> Plan:
     request.check()
-    library, places = Library(), list(_places(request))
+    library, places = DataCache(), list(_places(request))
     if not places:
         raise UserError(
             f"Table {listing(request.tables)} has no such row on this data. Choose another "
@@ -75,7 +75,7 @@ def plan(request: Request) -> Plan:
     return Plan(request, library, places, _absent(request, needed, library))
 
 
-def _absent(request: Request, datasets: Iterable[str], library: Library) -> dict[str, str]:
+def _absent(request: Request, datasets: Iterable[str], library: DataCache) -> dict[str, str]:
     """A path that was given must be right."""
     absent = {}
     for dataset in datasets:
@@ -114,7 +114,7 @@ def _changes(request: Request, line: Line) -> Changes:
     return changes | ({"split.test_subjects": ""} if split.random_windows else {})
 
 
-def _job(request: Request, line: Line) -> Job:
+def _job(request: Request, line: Line) -> SearchJob:
     """The budget's epochs are for the other models, where a gene sets a candidate's."""
     changes, file = _changes(request, line), request.file(line.dataset)
     space = changes.get(f"{SEARCH}space", file.search[f"{SEARCH}space"])

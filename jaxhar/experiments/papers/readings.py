@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxhar.core.files import write_json
 from jaxhar.core.formats import read_json
-from jaxhar.experiments.cells import Cell
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.papers.declaration import Paper
 from jaxhar.experiments.papers.planning import Entry
+from jaxhar.experiments.trials import Trial
 
 Member = Mapping[str, Any]  # An entry of the metrics' `members`.
 
@@ -52,14 +52,14 @@ TIMES = ("train_ms", "test_ms")
 class Reader:
     paper: Paper
     seeds: int
-    known: dict[Cell, dict[str, Any]] = field(default_factory=dict)
+    known: dict[Trial, dict[str, Any]] = field(default_factory=dict)
 
-    def metrics(self, cell: Cell) -> dict[str, Any]:
+    def metrics(self, cell: Trial) -> dict[str, Any]:
         if cell not in self.known:
             self.known[cell] = cell.folder.metrics()
         return self.known[cell]
 
-    def wanted(self, cell: Cell, entries: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    def wanted(self, cell: Trial, entries: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
         """The seeds or members that were asked for; a cell may hold more."""
         return [entry for entry in entries if entry["seed"] < cell.config.seed + self.seeds]
 
@@ -85,7 +85,7 @@ class Reader:
         output = self.paper.outputs.get(entry.figure.model)
         return [{**seed, **seed["outputs"][output]} if output else seed for seed in seeds]
 
-    def _over_folds(self, cell: Cell, seed: int, metric: str) -> float:
+    def _over_folds(self, cell: Trial, seed: int, metric: str) -> float:
         members = [m for m in self.metrics(cell)["members"] if m["seed"] == seed and m["test"]]
         batch = cell.config.train.batch_size
         return float(np.mean([_OF_MEMBERS[metric](member, batch) for member in members]))

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxhar.core.cli import Shard, lock_trials
-from jaxhar.experiments.cells import Cell, failures, populations, train_cells
-from jaxhar.experiments.estimate import dry_run
+from jaxhar.experiments.dry_run import dry_run
 from jaxhar.experiments.papers.outputs import outputs, write_outputs
 from jaxhar.experiments.papers.planning import Entry, plan
 from jaxhar.experiments.papers.readings import TIMES, Reader
 from jaxhar.experiments.papers.request import Request
 from jaxhar.experiments.papers.sheets import Reading
 from jaxhar.experiments.papers.statements import Statements
-from jaxhar.experiments.searches.course import run_course
-from jaxhar.experiments.searches.forecast import forecast
+from jaxhar.experiments.searches.search import estimate_searches, run_search
+from jaxhar.experiments.trials import Trial, failures, group_trials, train_trials
 from jaxhar.report.tables import Table
 
 
@@ -23,18 +22,18 @@ from jaxhar.report.tables import Table
 class Reproduction:
     tables: Sequence[Table]
     trained: int  # Cells and searches' candidates.
-    failed: Sequence[Cell]
+    failed: Sequence[Trial]
 
 
 def preview(request: Request, workdir: Path) -> str:
     """The cells and a rough time. It trains and writes nothing."""
-    planned, labels = plan(request), dict[Cell, str]()
+    planned, labels = plan(request), dict[Trial, str]()
     for entry in (own for own in planned.entries(workdir) if own.dataset not in planned.absent):
         parts = entry.dataset, entry.figure.model, entry.figure.setting, entry.protocol
         labels.setdefault(entry.cell, " ".join(filter(None, parts)))
     lines = [dry_run(labels)]
     if jobs := list(planned.jobs().values()):
-        lines.append(f"Before them, {forecast(jobs, planned.library)}.")
+        lines.append(f"Before them, {estimate_searches(jobs, planned.library)}.")
         lines.append("Above, the config's own genes stand in for all the searches' winners.")
     return "\n".join([*lines, *(f"{n} is not run: {why}" for n, why in planned.absent.items())])
 
@@ -43,7 +42,7 @@ def reproduce(request: Request, workdir: Path) -> Reproduction:
     planned = plan(request)
     jobs, library, absent = planned.jobs(), planned.library, planned.absent
     with lock_trials(workdir):
-        courses = {line: run_course(job, workdir / "trials", library) for line, job in jobs.items()}
+        courses = {line: run_search(job, workdir / "trials", library) for line, job in jobs.items()}
         entries = planned.entries(workdir, lambda at: courses[at].best.genes if at in jobs else {})
         present = [entry for entry in entries if entry.dataset not in absent]
         trained = _train(present) + sum(course.trained for course in courses.values())
@@ -62,7 +61,7 @@ def reproduce_share(request: Request, workdir: Path, shard: Shard) -> tuple[int,
     planned = plan(request)
     jobs, library = planned.jobs(), planned.library
     with lock_trials(workdir, shard):
-        courses = [run_course(jobs[at], workdir / "trials", library) for at in shard.share(jobs)]
+        courses = [run_search(jobs[at], workdir / "trials", library) for at in shard.share(jobs)]
         entries = [
             entry
             for entry, (_, line) in zip(planned.entries(workdir), planned.places, strict=True)
@@ -76,9 +75,9 @@ def reproduce_share(request: Request, workdir: Path, shard: Shard) -> tuple[int,
 def _train(entries: Sequence[Entry]) -> int:
     """Cells whose times a table shows have the machine to themselves."""
     timed = {entry.cell for entry in entries if entry.figure.metric in TIMES}
-    groups = populations(entry.cell for entry in entries)
-    train_cells([group for group in groups if timed.intersection(group)], side_by_side=False)
-    train_cells([group for group in groups if not timed.intersection(group)])
+    groups = group_trials(entry.cell for entry in entries)
+    train_trials([group for group in groups if timed.intersection(group)], side_by_side=False)
+    train_trials([group for group in groups if not timed.intersection(group)])
     return sum(map(len, groups))
 
 

@@ -10,7 +10,7 @@ from jaxhar.experiments.papers.planning import Line
 from jaxhar.experiments.papers.readings import Reader
 from jaxhar.experiments.papers.request import Request
 from jaxhar.experiments.papers.sheets import Reading, by_source
-from jaxhar.experiments.searches.job import Job
+from jaxhar.experiments.searches.job import SearchJob
 from jaxhar.experiments.searches.space import Search, extremes
 
 _NO_BUDGET = {"data.source", "seed", "split.seed", "split.test_subjects"}
@@ -21,7 +21,7 @@ class Statements:
     request: Request
     reader: Reader
     absent: Mapping[str, str]
-    jobs: Mapping[Line, Job]
+    jobs: Mapping[Line, SearchJob]
     CAPTIONED = ("command", "data", "budget", "device")
 
     def of(self, readings: Sequence[Reading]) -> dict[str, str]:
@@ -106,12 +106,12 @@ class Statements:
                     yield f"at window {entry.cell.config.data.window}, {note}"
 
 
-def _is_short(job: Job) -> bool:
+def _is_short(job: SearchJob) -> bool:
     declared = Search(**{key.removeprefix(SEARCH): v for key, v in job.file.search.items()})
     return job.search.evaluations < declared.evaluations
 
 
-def _search(job: Job) -> str:
+def _search(job: SearchJob) -> str:
     search = job.search
     genes = ", ".join(f"{g.key} {' to '.join(map(str, extremes(g)))}" for g in search.space)
     return f"a search a seed, of {search.population} x {search.iterations} evaluations over {genes}"

@@ -31,10 +31,9 @@ from jaxhar.experiments.searches.job import SearchJob
 from jaxhar.experiments.searches.space import describe
 from jaxhar.experiments.training import finish_run, resolve_for_folder
 from jaxhar.optimizers.minimise import minimise_batches
-from jaxhar.report.convergence import search_figure
+from jaxhar.report.figures import save_png, search_figure
 from jaxhar.report.progress import search_progress
-from jaxhar.report.saving import save_png
-from jaxhar.report.spreadsheet import csv_text
+from jaxhar.report.tables import csv_text
 
 Record = dict[str, Any]  # The content of `search.json`.
 
