@@ -26,7 +26,7 @@ _WRITE_SECONDS = 1.0  # For each run folder.
 
 def dry_run(labels: Mapping[Trial, str]) -> str:
     """Returns a table of the trials, each with its label and its state or estimated time."""
-    groups, seconds = group_trials(labels), {}
+    groups, seconds = group_trials(labels), dict[Trial, float]()
     for group in groups:
         shared = _COMPILE_SECONDS + training_seconds(experiments_of(group))
         seconds |= dict.fromkeys(group, shared / len(group) + _WRITE_SECONDS)

@@ -98,9 +98,9 @@ class RunFolder(StoredRun):
 
         A config that only adds seeds is accepted, and extends the run.
         """
-        if not (self.path / "run.json").exists():
-            if taken := [name for name in ("config.json", *_WORK) if (self.path / name).exists()]:
-                raise UserError(f"{self.path} is no run, but holds {listing(taken)}. {_REMEDY}")
+        taken = [name for name in ("config.json", *_WORK) if (self.path / name).exists()]
+        if taken and not (self.path / "run.json").exists():
+            raise UserError(f"{self.path} is no run, but holds {listing(taken)}. {_REMEDY}")
         if not self.holds_work:
             return
         stored, wanted = result_settings(self._stored_config()), result_settings(config.flat())

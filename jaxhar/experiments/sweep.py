@@ -66,7 +66,7 @@ def sweep_cells(
     fraction = file.values.get("split.validation_fraction") or SplitOptions.validation_fraction
     common = {"split.validation_fraction": fraction, **overrides}
     trials = make_trials([file.config({**common, **cell}) for cell in cells], workdir, DataCache())
-    result = {}
+    result: dict[Trial, Settings] = {}
     for trial, cell in zip(trials, cells, strict=True):
         values = trial.config.flat()
         result[trial] = {key: values[key] for key in cell}
