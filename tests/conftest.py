@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Small tests spend their time compiling.
+gc.set_threshold(100_000)  # As a command does: tracing makes many objects that live on.
 
 REAL_DATA = os.environ.get("JAXHAR_DATA")
 

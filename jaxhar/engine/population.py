@@ -44,7 +44,7 @@ def train_population(
 
     Args:
         recipe: The stages to fit, in order.
-        data: All examples as host arrays, with streams `[examples, time, channels]`; see `as_batch`.
+        data: All examples, from `as_batch`: host arrays such as `[examples, time, channels]`.
         members: Each one's seed, rows of `data` and hyperparameters.
         execution: How to use the devices, and how often to write checkpoints.
         on_epoch: Called with an `EpochReport` after each epoch.

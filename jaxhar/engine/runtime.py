@@ -14,6 +14,7 @@ from jaxhar.core.files import cache_dir
 from jaxhar.numerics import backend
 
 _MAX_CPU_DEVICES = 4
+_NO_DEVICE = "Install JAX's build for your accelerator, or unset JAX_PLATFORMS."
 
 
 def start_jax() -> None:
@@ -47,12 +48,12 @@ def start_devices() -> None:
         except RuntimeError:  # The devices already exist.
             return
     try:
-        jax.devices()
+        found = jax.default_backend()
     except RuntimeError as error:
-        raise UserError(
-            f"JAX could not start its devices: {error} Install JAX's build for your accelerator, "
-            "or unset JAX_PLATFORMS."
-        ) from error
+        raise UserError(f"JAX could not start its devices: {error}. {_NO_DEVICE}") from error
+    wanted = os.getenv("JAX_PLATFORMS")
+    if found == "cpu" and wanted and "cpu" not in wanted.split(","):  # JAX fell back silently.
+        raise UserError(f"JAX_PLATFORMS is {wanted}, but JAX found no such device. {_NO_DEVICE}")
 
 
 def host_device() -> jax.Device:

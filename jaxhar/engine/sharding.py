@@ -122,9 +122,8 @@ class Placement:
 
     def local_copy(self, tree: Tree) -> Tree:
         """Takes this placement's one device's copy of arrays that several devices hold whole."""
-        return jax.tree.map(
-            lambda leaf: self.to_devices(leaf.addressable_data(0), self.by_member), tree
-        )
+        copies = jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+        return self.to_devices(copies, self.by_member)
 
     def to_devices(self, tree: Tree, sharding: NamedSharding) -> Tree:
         if not self.spans_processes:

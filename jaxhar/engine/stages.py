@@ -135,7 +135,7 @@ def cache_map(chunk: Chunk, stage: Map, states: Any) -> None:
 
 
 def _compute_shared_cache(chunk: Chunk, stage: Map) -> Streams:
-    """The chunk's devices share the work. Earlier caches are shared too, as the states are equal."""
+    """The chunk's devices share the work. Equal states mean that earlier caches are shared."""
     together = Placement(chunk.placement.devices, share_batch=True)
     state = chunk.progress[0].state
     earlier = {before.name: state.get(before.name, {}) for before in chunk.fitted_stages}

@@ -20,9 +20,9 @@ SHAPES = pytest.mark.parametrize("shape", [(1100, 20), (24, 80)], ids=["primal",
 
 
 def fit(x, labels, folds, penalties, blocks=None):
-    """Returns the logits for `x`, and what cross-validation recorded."""
+    """Fits on the rows that have a fold. Returns the logits for all, and what cross-validation recorded."""
     stage = Solve("readout", "x", 3, penalties, blocks=blocks and (lambda: blocks))
-    member = Member(0, np.arange(len(x)), np.arange(0), folds)
+    member = Member(0, np.arange(len(folds)), np.arange(0), folds)
     (result,) = train([member], 1, batch_of(labels=labels, x=x), (stage,))
     state = result.state["readout"]
     return x.astype(float) @ state["kernel"] + state["bias"], result.record["readout"]
@@ -126,7 +126,7 @@ def test_blocks_are_scaled_to_their_weights_and_the_brier_score_chooses(monkeypa
 @SHAPES
 def test_features_that_are_not_finite_count_as_divergence(shape):
     x, labels = classes_apart(shape)
-    x[-1, 3] = np.inf
+    x[-1, 3] = np.nan
     assert fit(x, labels, np.arange(len(x)) % 3, (1.0,))[1] == {"diverged": True}
 
 
@@ -155,3 +155,17 @@ def test_a_perfect_small_sample_does_not_give_certainty():
 def test_no_lapack_call_is_batched():
     assert lapack_batch_ranks(ridge._shifted_solves, np.eye(4), np.ones((4, 2)), np.ones(3)) == {0}
     assert lapack_batch_ranks(jax.numpy.linalg.cholesky, np.ones((3, 2, 2))) == {1}
+
+
+@pytest.mark.parametrize("sample", [4096, 300])
+def test_confidence_holds_on_new_examples_though_the_fit_is_perfect(monkeypatch, sample):
+    monkeypatch.setattr(ridge, "_FEW_FEATURES", 30)
+    monkeypatch.setattr(ridge, "_MAX_KERNEL_ROWS", {"blocks": sample})
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 2400)
+    x = (rng.normal(size=(2400, 800)) + 0.1 * rng.normal(size=(3, 800))[labels]).astype("f")
+    logits, _ = fit(x, labels, np.arange(400) % 5, (0.01,), ((800, 1.0),))
+    probabilities, right = softmax(logits, axis=1), logits.argmax(axis=1) == labels
+    assert right[:400].all()
+    assert right[400:].mean() < 0.9
+    assert probabilities[400:].max(axis=1).mean() == pytest.approx(right[400:].mean(), abs=0.08)
