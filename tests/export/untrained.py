@@ -4,12 +4,12 @@ import jax
 import numpy as np
 
 from jaxhar.data.windows import InputSpec
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.inference.model import Model
 from jaxhar.inference.onnx.signature import as_windows, example_inputs
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 

@@ -10,12 +10,12 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windowing, Windows, index_windows, input_specs
 from jaxhar.engine import caching
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
 from jaxhar.models import drtn, drtn_inputs, pretrained
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 from jaxhar.report.examples import spectrogram_figure
