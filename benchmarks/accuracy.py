@@ -25,8 +25,7 @@ from benchmarks.timing import (
 from jaxhar.core.cli import run
 from jaxhar.data.windows import Windows
 from jaxhar.experiments.config_file import load_config
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.material import Material
+from jaxhar.experiments.dataset import DataCache, PreparedData
 
 _CLIP_STEPS = 64
 _HIP = [f"hip_center_{axis}" for axis in "xyz"]
@@ -82,7 +81,7 @@ def _run_both(overrides: dict[str, str], flags: argparse.Namespace, scratch: Pat
 
 
 def _write_job(overrides: dict[str, str], path: Path) -> None:
-    data = Library().material(load_config("custom", overrides))
+    data = DataCache().material(load_config("custom", overrides))
     split = data.splits[0]
     rows = {"train": split.non_test, "test": split.test}
     arrays = {role: _as_array(data, data.examples.windows(i)) for role, i in rows.items()}
@@ -90,7 +89,7 @@ def _write_job(overrides: dict[str, str], path: Path) -> None:
     np.savez(path, **arrays | {"truth": data.class_numbers(split.test)})  # type: ignore[arg-type]
 
 
-def _as_array(data: Material, windows: Windows) -> np.ndarray:
+def _as_array(data: PreparedData, windows: Windows) -> np.ndarray:
     """Joins all streams into the one array `[n, time, channels]` that MiniRocket takes.
 
     Clips are resampled to one length, and a skeleton is centred on its hip in the first frame.

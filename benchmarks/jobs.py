@@ -21,14 +21,13 @@ from jaxhar.engine.initial import initial_variables
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.engine.runtime import start_jax
-from jaxhar.experiments.config import Config, part
+from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.config_file import load_config
-from jaxhar.experiments.estimate import product_operations
-from jaxhar.experiments.folder import RunFolder
-from jaxhar.experiments.library import Library
-from jaxhar.experiments.material import Material
-from jaxhar.experiments.members import first_member, roles
-from jaxhar.experiments.run import make_run
+from jaxhar.experiments.dataset import DataCache, PreparedData
+from jaxhar.experiments.dry_run import product_operations
+from jaxhar.experiments.experiment import resolve, with_rows
+from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.experiments.searches.candidates import scored_members
 from jaxhar.features.batch import Batch
 from jaxhar.features.frames import frames_of
 from jaxhar.inference.model import Model
@@ -76,11 +75,11 @@ def prepare_case(config_name: str, overrides: Mapping[str, str], path: Path | No
     return {"description": "; ".join(facts), "operations": operations}
 
 
-def _load(config_name: str, overrides: Mapping[str, str]) -> tuple[Config, Material]:
+def _load(config_name: str, overrides: Mapping[str, str]) -> tuple[Config, PreparedData]:
     start_jax()
     training = {key: value for key, value in overrides.items() if not key.startswith("search.")}
     config = load_config(config_name, training)
-    return config, Library().material(config)
+    return config, DataCache().material(config)
 
 
 # Networks
@@ -93,10 +92,10 @@ class _PeerInputs(NamedTuple):
     arrays: State  # Other arrays that it needs for them.
 
 
-def _write_network_job(config: Config, data: Material, path: Path) -> float:
+def _write_network_job(config: Config, data: PreparedData, path: Path) -> float:
     """Returns the operations in the matrix products of one epoch, validation included."""
     rows = {role: getattr(data.splits[0], role) for role in ("train", "validation", "test")}
-    recipe = build_recipe(config.model, data.task, part(Training, config.train))
+    recipe = build_recipe(config.model, data.task, subset(Training, config.train))
     stage = [stage for stage in recipe if isinstance(stage, Gradient)][-1]
     if config.model["name"] == "drtn":
         inputs = _drtn_inputs(data, rows, recipe)
@@ -121,12 +120,12 @@ def _write_network_job(config: Config, data: Material, path: Path) -> float:
     )
 
 
-def _video_batches(data: Material, rows: Rows) -> dict[str, Batch]:
+def _video_batches(data: PreparedData, rows: Rows) -> dict[str, Batch]:
     batches = {role: _raw_batch(data, indices) for role, indices in rows.items()}
     return {role: b.add({"video": frames_of(b.streams["video"])}) for role, b in batches.items()}
 
 
-def _drtn_inputs(data: Material, rows: Rows, recipe: Recipe) -> _PeerInputs:
+def _drtn_inputs(data: PreparedData, rows: Rows, recipe: Recipe) -> _PeerInputs:
     """DRTN's peer computes the spectrograms and MobileNetV2 itself, with jaxhar's scaling."""
     batches = {role: _raw_batch(data, indices) for role, indices in rows.items()}
     spectrogram, mobilenet, scaling, _ = recipe  # Skeletons add a stage, which the peer lacks.
@@ -171,7 +170,7 @@ def time_esn(config_name: str, overrides: Mapping[str, str]) -> float:
     return time.perf_counter() - began
 
 
-def _write_esn_job(config: Config, data: Material, path: Path) -> float:
+def _write_esn_job(config: Config, data: PreparedData, path: Path) -> float:
     """Returns the operations in the reservoir's products and in one Gram matrix."""
     split, recipe = data.splits[0], build_recipe(config.model, data.task, Training())
     batches = _preprocessed(data, {"train": split.non_test, "test": split.test}, recipe)
@@ -196,9 +195,9 @@ def _write_esn_job(config: Config, data: Material, path: Path) -> float:
 def write_search_job(config: Config, candidates: list[dict[str, Any]], path: Path) -> str:
     """Writes a job that lists each candidate's genes. Returns the names of the model and data."""
     start_jax()
-    data = Library().material(config)
-    run = make_run(config, RunFolder(path.parent), data)
-    member, last_stage = first_member(roles(run)[0]), run.recipe[-1]
+    data = DataCache().material(config)
+    run = resolve(config, RunFolder(path.parent), data)
+    member, last_stage = with_rows(scored_members(run)[0]), run.recipe[-1]
     rows = {"train": member.train, "validation": member.validation}
     batches, stream = _preprocessed(data, rows, run.recipe), data.task.only_stream()
     variables, arrays = {}, dict[str, Any]()
@@ -223,7 +222,7 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def _raw_batch(data: Material, rows: np.ndarray) -> Batch:
+def _raw_batch(data: PreparedData, rows: np.ndarray) -> Batch:
     return as_batch(data.examples.windows(rows), data.class_numbers(rows))
 
 
@@ -231,7 +230,7 @@ def _head(batch: Batch, count: int = _PROBE_WINDOWS) -> Batch:
     return jax.tree.map(lambda leaf: leaf[:count], batch)
 
 
-def _preprocessed(data: Material, rows: Rows, recipe: Recipe) -> dict[str, Batch]:
+def _preprocessed(data: PreparedData, rows: Rows, recipe: Recipe) -> dict[str, Batch]:
     """Centres and scales each split, and adds AHDAN's statistics. The peers get these for free."""
     stages = (*preprocessing(data.task), *(s for s in recipe if "statistics" in s.name))
     member = Member(0, np.arange(len(rows["train"])), np.arange(0))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jaxhar.core.cli import config_parser, parse_with_overrides, run
 from jaxhar.core.files import user_path
-from jaxhar.engine.job import as_job
+from jaxhar.engine.distributed import as_job
 from jaxhar.experiments.searches.space import add_gene_flag, gene_overrides
 
 

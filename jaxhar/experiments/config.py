@@ -17,9 +17,10 @@ from jaxhar.data.splits import SplitOptions
 from jaxhar.data.video.kept import FrameOptions
 from jaxhar.data.windows import Windowing
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.descent import OPTIMIZERS
+from jaxhar.engine.optimizer import OPTIMIZERS
 from jaxhar.experiments.searches.space import Search
-from jaxhar.models.catalog import default_settings, own_file
+from jaxhar.models.custom import custom_model_path
+from jaxhar.models.registry import default_settings
 from jaxhar.models.stages import Training
 
 AUTO = "auto"  # The value of a key that is chosen from the data; see `auto_config`.
@@ -248,7 +249,7 @@ def check_value(key: str, value: Any, defaults: Mapping[str, Any]) -> Any:
         raise invalid(_TYPE_NAMES[kind] + f", or {AUTO}" * (key in _AUTO_KEYS)) from None
     if isinstance(typed, str) and key not in _PATH_KEYS and _SURROGATES.search(typed):
         raise invalid("UTF-8 text")
-    if key.startswith("model.") and own_file(defaults["model.name"]):
+    if key.startswith("model.") and custom_model_path(defaults["model.name"]):
         return typed  # Only its author knows what values a user's model accepts.
     rule = _RULES.get(key) or _RULES_BY_TYPE.get(kind, _ANY)
     if not rule.accepts(typed):

@@ -14,7 +14,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.core.files import user_path
 from jaxhar.core.plugins import find_plugin, load_plugin, plugin_error
 from jaxhar.experiments.config import HOLDOUT, Budget, Config, make_config
-from jaxhar.models.catalog import own_file
+from jaxhar.models.custom import custom_model_path
 
 SEARCH = "search."  # The prefix of the keys that only the command `search` reads.
 
@@ -100,5 +100,8 @@ def _with_absolute_paths(config: Config) -> Config:
         source=str(find_plugin("data_prep", source)) if source.endswith(".py") else source,
         path=str(user_path(path).resolve()) if path else "",
     )
-    model = {**config.model, "name": str(own_file(config.model["name"]) or config.model["name"])}
+    model = {
+        **config.model,
+        "name": str(custom_model_path(config.model["name"]) or config.model["name"]),
+    }
     return replace(config, data=data, model=model)

@@ -30,7 +30,7 @@ from jaxhar.data.windows import (
     longest_run,
     require_labels,
 )
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.experiments.auto_config import AutoConfig
 from jaxhar.experiments.config import Config, DataOptions, subset

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxhar.engine.cores import device_name
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.memory import state_shapes
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.experiment import Experiment
 from jaxhar.experiments.trials import Trial, experiments_of, group_trials
 from jaxhar.models.stages import Gradient

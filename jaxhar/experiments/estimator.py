@@ -26,8 +26,8 @@ from jaxhar.data.splits import Split
 from jaxhar.data.stretches import clip_length
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, whole_recordings
-from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.prediction import predict_windows
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import Examples, PreparedData
 from jaxhar.experiments.experiment import (
@@ -41,7 +41,8 @@ from jaxhar.experiments.results import model_metadata
 from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.model import Model, save_models
 from jaxhar.inference.usage import usage_files
-from jaxhar.models.catalog import MODELS, default_settings, model_source, own_file
+from jaxhar.models.custom import custom_model_path
+from jaxhar.models.registry import MODELS, default_settings, model_source
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 
@@ -212,7 +213,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
 
     def _config(self) -> Config:
         """Checks the parameters and converts them to a config."""
-        model, rate = str(own_file(str(self.model)) or self.model), self.rate
+        model, rate = str(custom_model_path(str(self.model)) or self.model), self.rate
         if self.layout not in LAYOUTS:
             raise UserError(f"layout is {self.layout!r}. Choose from {listing(LAYOUTS)}.")
         if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):

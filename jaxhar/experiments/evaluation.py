@@ -12,7 +12,7 @@ from jaxhar.data.compatibility import conform
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.windows import index_windows
 from jaxhar.engine import checkpoints
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import Examples, read_dataset
 from jaxhar.experiments.experiment import checkpoint_folder

@@ -19,7 +19,7 @@ from jaxhar.engine.chunk import Execution
 from jaxhar.engine.members import Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
-from jaxhar.models.catalog import build_recipe, model_source
+from jaxhar.models.registry import build_recipe, model_source
 from jaxhar.models.stages import (
     Gradient,
     Hyper,

@@ -18,8 +18,8 @@ from jaxhar.data.grouping import coarsest_groups
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.summary import summarise
 from jaxhar.data.windows import Index
-from jaxhar.engine.cores import device_name
 from jaxhar.engine.members import Progress
+from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.config import subset
 from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment, TrainedMember
@@ -38,7 +38,7 @@ from jaxhar.inference.model import DEPLOYED, Model, save_models
 from jaxhar.inference.profile import MOST_EXAMPLES, fit_profile
 from jaxhar.inference.sliding import Pace
 from jaxhar.inference.usage import Usage, usage_files
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe, Transform
 from jaxhar.numerics.metrics import overall_scores
 from jaxhar.report.html import run_page

@@ -23,7 +23,7 @@ from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.experiment import Experiment
 from jaxhar.inference.model import saved_settings
 from jaxhar.inference.predictor import load
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 
 _RESULTS = ("model", "predictions.csv", "report.html", METRICS)  # In the order they arrive.
 _WORK = ("checkpoints", *_RESULTS)

@@ -12,10 +12,10 @@ import numpy as np
 
 from jaxhar.core.errors import say
 from jaxhar.core.files import lock_folder
-from jaxhar.engine.chunk import EpochReport, Execution
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.members import Member, Progress
+from jaxhar.engine.chunk import Execution
+from jaxhar.engine.members import EpochReport, Member, Progress
 from jaxhar.engine.population import train_population
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.dataset import DataCache, PreparedData, population_batch
 from jaxhar.experiments.experiment import (
@@ -30,7 +30,7 @@ from jaxhar.experiments.experiment import (
 )
 from jaxhar.experiments.results import write_results
 from jaxhar.experiments.run_folder import RunFolder
-from jaxhar.models.catalog import short_name
+from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe
 from jaxhar.report.progress import epoch_progress
 

@@ -19,7 +19,7 @@ import jax
 
 from jaxhar.core.errors import UserError
 from jaxhar.core.files import lock_folder
-from jaxhar.engine.compilation import start_jax
+from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.experiment import Experiment, resolve
@@ -27,7 +27,7 @@ from jaxhar.experiments.results import write_results
 from jaxhar.experiments.run_folder import RunFolder, result_settings
 from jaxhar.experiments.training import Devices, OnEpoch, train_deployed, train_experiments
 from jaxhar.experiments.workers import on_one_cpu, work_through
-from jaxhar.models.catalog import model_source, short_name
+from jaxhar.models.registry import model_source, short_name
 from jaxhar.report.progress import cell_progress
 
 _MAX_GROUP = 128  # Each trial in training holds a lock file open, and systems limit open files.

@@ -9,7 +9,7 @@ from typing import TypeVar
 import jax
 from threadpoolctl import ThreadpoolController
 
-from jaxhar.engine.chunk import EpochReport
+from jaxhar.engine.members import EpochReport
 from jaxhar.experiments.training import Devices, OnEpoch
 
 T = TypeVar("T")

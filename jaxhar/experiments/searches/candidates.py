@@ -36,7 +36,7 @@ from jaxhar.experiments.trials import (
 )
 from jaxhar.experiments.workers import on_one_cpu, work_through
 from jaxhar.features.batch import Batch, Streams
-from jaxhar.models.catalog import width_settings
+from jaxhar.models.registry import width_settings
 from jaxhar.models.stages import LOGITS, Gradient, Solve, Stage, State, Transform
 from jaxhar.numerics.metrics import overall_scores
 

@@ -13,8 +13,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.core.files import lock_folder, write_json, write_text
 from jaxhar.core.formats import FORMAT, read_versioned
 from jaxhar.core.processes import on_main
-from jaxhar.engine.compilation import start_jax
-from jaxhar.engine.cores import device_name
+from jaxhar.engine.runtime import device_name, start_jax
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.dry_run import training_seconds
 from jaxhar.experiments.experiment import resolve
