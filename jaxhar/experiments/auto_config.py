@@ -14,18 +14,18 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.data import grouping
+from jaxhar.data import splits
 from jaxhar.data.options import items
 from jaxhar.data.recording import POSE, VIDEO, Dataset, Stream
-from jaxhar.data.splits import SplitOptions, make_splits
-from jaxhar.data.stretches import (
-    FEWEST_STEPS,
-    USUAL_SECONDS,
-    Stretches,
+from jaxhar.data.run_lengths import (
+    DEFAULT_WINDOW_SECONDS,
+    MIN_WINDOW_STEPS,
+    RunLengths,
     affordable_windows,
     fitting_stride,
     lone_runs,
 )
+from jaxhar.data.splits import SplitOptions, make_splits
 from jaxhar.data.windows import Index, Windowing, index_windows
 from jaxhar.experiments.config import AUTO, HOLDOUT, Config, DataOptions
 from jaxhar.features.joints import find_skeleton
@@ -110,7 +110,7 @@ class AutoConfig:
     def _set_all(self, values: Mapping[str, Any]) -> None:
         self.config = self.config.fill_auto(values)
 
-    def _choose_clip_length(self, stretches: Stretches, rate: float | None) -> None:
+    def _choose_clip_length(self, stretches: RunLengths, rate: float | None) -> None:
         """Clips are padded to the longest, but outliers are squeezed; see `clip_length`."""
         self._set("data.clips", True, ": each recording has one label and is classified whole")
         length = stretches.clip_length
@@ -121,7 +121,7 @@ class AutoConfig:
         if not rate:
             self.notes.append("The data has no sampling rate, so lengths count samples.")
 
-    def _choose_sliding_windows(self, stretches: Stretches, lead: Stream) -> None:
+    def _choose_sliding_windows(self, stretches: RunLengths, lead: Stream) -> None:
         window_was_set = not self._is_auto("data.window")
         if not window_was_set:
             length, why = _window_length(stretches, lead.rate)
@@ -136,7 +136,7 @@ class AutoConfig:
                 "if you know it, or data.window=1 if each row is one example."
             )
 
-    def _choose_stride(self, stretches: Stretches, length: int, channels: int) -> None:
+    def _choose_stride(self, stretches: RunLengths, length: int, channels: int) -> None:
         """The stride is half a window, with two exceptions.
 
         It is a quarter or an eighth of a window if there would be under 1,500 windows. It grows to
@@ -195,19 +195,19 @@ class AutoConfig:
 def _usual_length(lead: Stream) -> int:
     """Returns the number of samples in 2.56 s, but at least 16."""
     rate = lead.rate or (_CAMERA_RATE if find_skeleton(lead.channels) else _SENSOR_RATE)
-    return max(round(USUAL_SECONDS * rate), FEWEST_STEPS)
+    return max(round(DEFAULT_WINDOW_SECONDS * rate), MIN_WINDOW_STEPS)
 
 
-def _stretches(dataset: Dataset, runs: Index, lead: Stream, in_test: np.ndarray) -> Stretches:
+def _stretches(dataset: Dataset, runs: Index, lead: Stream, in_test: np.ndarray) -> RunLengths:
     usual = _usual_length(lead)
     alone = lone_runs(dataset, runs, lead.rate, dropout=usual / 2)
     pieces = Counter(recording.name for recording in dataset.recordings)
     uncut = np.array([pieces[name] == 1 for name in runs.name])
     from_arrays = all(".npz:" in name.lower() for name in pieces)  # As the reader names windows.
-    return Stretches(runs.stop - runs.start, runs.label, alone, uncut, in_test, usual, from_arrays)
+    return RunLengths(runs.stop - runs.start, runs.label, alone, uncut, in_test, usual, from_arrays)
 
 
-def _suits_clips(data: DataOptions, stretches: Stretches) -> bool:
+def _suits_clips(data: DataOptions, stretches: RunLengths) -> bool:
     """Whether to classify recordings whole.
 
     That suits short recordings with one label each: four in five, and half of each class's, last
@@ -221,7 +221,7 @@ def _suits_clips(data: DataOptions, stretches: Stretches) -> bool:
     return bool(shortest < length) and (stretches.are_clips or not data.window)
 
 
-def _window_length(stretches: Stretches, rate: float | None) -> tuple[int, str]:
+def _window_length(stretches: RunLengths, rate: float | None) -> tuple[int, str]:
     """Returns a window length in samples, and the reason for it.
 
     The usual window lasts 2.56 s, within 16 to 2,048 samples. It is shortened until:
@@ -243,11 +243,11 @@ def _window_length(stretches: Stretches, rate: float | None) -> tuple[int, str]:
     return length, why
 
 
-def _window_limits(stretches: Stretches, rate: float | None) -> Iterator[tuple[int, str]]:
+def _window_limits(stretches: RunLengths, rate: float | None) -> Iterator[tuple[int, str]]:
     """Yields upper limits on the window length, each with its reason."""
     if stretches.usual < stretches.span:
         yield stretches.usual, "the longest automatic window. Set data.resample to lower the rate"
-    if rate and stretches.usual > round(USUAL_SECONDS * rate):
+    if rate and stretches.usual > round(DEFAULT_WINDOW_SECONDS * rate):
         yield stretches.usual, "a shorter window would hold too few samples at this rate"
     yield stretches.usual, "the usual length for continuous recordings"
     for label, limit in stretches.class_limits().items():
@@ -302,13 +302,13 @@ def _covering_seed(index: Index, options: SplitOptions) -> int:
     """Returns the first seed that leaves the fewest classes out of training, then out of test."""
     if options.protocol != "subject" or options.test_subjects:
         return 0
-    groups = grouping.coarsest_groups(index)
+    groups = splits.coarsest_groups(index)
     classes = np.unique(index.label.astype(str), return_inverse=True)[1]
-    groups_per_class = grouping.groups_per_class(groups, index.label)
+    groups_per_class = splits.groups_per_class(groups, index.label)
     best_possible = 0, (groups_per_class < 2).sum()
     missing = []
     for seed in range(_MAX_SEEDS_TRIED):
-        test = grouping.hold_out(groups, options.test_fraction, seed)
+        test = splits.hold_out(groups, options.test_fraction, seed)
         sides = classes[~test & (groups.of >= 0)], classes[test]
         missing.append(tuple(len(groups_per_class) - len(np.unique(side)) for side in sides))
         if missing[-1] <= best_possible:
@@ -318,14 +318,14 @@ def _covering_seed(index: Index, options: SplitOptions) -> int:
 
 def _fold_count(index: Index) -> int:
     """Returns five, or fewer if the median class could not appear in each of five folds."""
-    counts = grouping.groups_per_class(grouping.coarsest_groups(index), index.label)
+    counts = splits.groups_per_class(splits.coarsest_groups(index), index.label)
     return int(np.clip(np.median(counts), 2, SplitOptions.folds))
 
 
 def _require_shared_classes(index: Index, source: str) -> None:
     """Refuses data in which no class can be in both the training and the test set."""
-    groups = grouping.coarsest_groups(index)
-    if grouping.groups_per_class(groups, index.label).max() > 1:
+    groups = splits.coarsest_groups(index)
+    if splits.groups_per_class(groups, index.label).max() > 1:
         return
     if groups.kind == "person":
         raise UserError(

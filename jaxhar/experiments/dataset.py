@@ -11,19 +11,18 @@ import jax
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.grouping import coarsest_groups
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset
 from jaxhar.data.sources import load_dataset
-from jaxhar.data.splits import Split, SplitOptions, inner_folds, make_splits
-from jaxhar.data.storage import joined
-from jaxhar.data.video.kept import FrameOptions
-from jaxhar.data.video.streams import with_clip_streams
+from jaxhar.data.splits import Split, SplitOptions, coarsest_groups, inner_folds, make_splits
+from jaxhar.data.video.cache import FrameOptions
+from jaxhar.data.video.source import with_clip_streams
 from jaxhar.data.windows import (
     Index,
     InputSpec,
     Windowing,
     Windows,
+    concatenate_examples,
     cut_windows,
     index_windows,
     input_specs,
@@ -273,7 +272,9 @@ def population_batch(
             moved[i] = replace(member, train=offset + train, validation=offset + validation)
         parts.append(_cut_arrays(data, used))
         offset += len(used)
-    streams, lengths, labels, groups = jax.tree.map(lambda *arrays: joined(arrays), *parts)
+    streams, lengths, labels, groups = jax.tree.map(
+        lambda *arrays: concatenate_examples(arrays), *parts
+    )
     return replace(as_batch(Windows(streams, lengths), labels), groups=groups), moved
 
 

@@ -17,13 +17,18 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, validat
 
 from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.core.files import user_path
-from jaxhar.data import grouping
-from jaxhar.data.arrays import LAYOUTS, checked_example, frame_columns, in_columns, oriented
+from jaxhar.data.arrays import (
+    LAYOUTS,
+    checked_example,
+    frame_columns,
+    select_columns,
+    to_time_first,
+)
 from jaxhar.data.options import items
 from jaxhar.data.recording import Dataset, Recording, Stream
 from jaxhar.data.resample import interpolate
-from jaxhar.data.splits import Split
-from jaxhar.data.stretches import clip_length
+from jaxhar.data.run_lengths import clip_length
+from jaxhar.data.splits import Split, coarsest_groups, group_by_person, groups_per_class, hold_out
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, whole_recordings
 from jaxhar.engine.prediction import predict_windows
@@ -136,7 +141,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             config, names = self._config(), _channel_names(self.channels)
             examples = self._examples(X, reset=True)
             names = names or self.columns_ * (self.layout != "channels_first")
-            clips = oriented(examples, self.layout, len(names) or None, bool(self.rate))
+            clips = to_time_first(examples, self.layout, len(names) or None, bool(self.rate))
             classes, labels = _encode_labels(y)
             groups = None if groups is None else column_or_1d(groups)
             check_consistent_length(clips, labels, groups)
@@ -245,7 +250,9 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             X = validate_data(self, X, reset=reset, dtype=np.float32)
         if reset:
             self.columns_ = frame_columns(X[0])
-        examples = [checked_example(in_columns(x, self.columns_, i), i) for i, x in enumerate(X)]
+        examples = [
+            checked_example(select_columns(x, self.columns_, i), i) for i, x in enumerate(X)
+        ]
         if reset and {example.shape for example in examples} == {(examples[0].size,)}:
             self.n_features_in_ = examples[0].size
         return examples
@@ -259,7 +266,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
                 "single example as [x]."
             )
         too_few = self.layout == "auto" and len(examples) < _MIN_EXAMPLES_FOR_LAYOUT
-        clips = oriented(examples, "time_first" if too_few else self.layout, channels)
+        clips = to_time_first(examples, "time_first" if too_few else self.layout, channels)
         if getattr(X, "ndim", 0) > 1 and not spec.padded and len(clips[0]) != spec.length:
             raise UserError(
                 f"X has windows of {len(clips[0])} steps, but those in fit had {spec.length}. Cut "
@@ -363,7 +370,7 @@ def _example_index(dataset: Dataset, labels: np.ndarray, groups: np.ndarray | No
     if groups is None:
         return index
     named = replace(index, subject=groups.astype(str).astype(object))
-    return named if grouping.groups_per_class(grouping.people(named), labels).max() > 1 else index
+    return named if groups_per_class(group_by_person(named), labels).max() > 1 else index
 
 
 def _experiment(
@@ -373,9 +380,9 @@ def _experiment(
     index = _example_index(dataset, labels, groups)
     fits_fusion = needs_validation(config_recipe(config, task)[0])
     chooses_epochs = config.train.keep == "best" and config.train.validate
-    units, held_out = grouping.coarsest_groups(index), np.zeros(len(index), bool)
+    units, held_out = coarsest_groups(index), np.zeros(len(index), bool)
     if (fraction := config.split.validation_fraction) and (fits_fusion or chooses_epochs):
-        held_out = grouping.hold_out(units, fraction, config.split.seed + 1)
+        held_out = hold_out(units, fraction, config.split.seed + 1)
     split = Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), NO_ROWS, units.kind)
     data = PreparedData(Examples(dataset, task.inputs, index), task, labels, [split], config.split)
     train = replace(config.train, refit="never" if fits_fusion else "always")

@@ -13,9 +13,9 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import write_json, write_text
 from jaxhar.core.formats import METRICS
 from jaxhar.core.processes import on_main
-from jaxhar.data.adapting import duration
-from jaxhar.data.grouping import coarsest_groups
+from jaxhar.data.compatibility import duration
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.splits import coarsest_groups
 from jaxhar.data.summary import summarise
 from jaxhar.data.windows import Index
 from jaxhar.engine.members import Progress
