@@ -1,10 +1,11 @@
-"""Makes a paper's tables and figures: published, ours under its protocol, ours on unseen people."""
+"""Reproduces a paper's tables and figures, under its own protocol and on unseen people."""
 
 import argparse
 import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxhar.core.cli import (
     OVERRIDES_HELP,
@@ -16,61 +17,58 @@ from jaxhar.core.cli import (
 )
 from jaxhar.core.files import user_path
 from jaxhar.engine.distributed import as_job
+from jaxhar.experiments.searches.space import add_gene_flag
 
 PAPERS = ("parnet", "ahdan", "cbam", "two_stream", "drtn")
-SEEDS = {"quick": 2, "paper": 3}
+SEEDS = {"quick": 2, "paper": 3}  # The default number of seeds for each budget.
 
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(
         "jaxhar reproduce", description=__doc__, epilog=OVERRIDES_HELP, allow_abbrev=False
     )
-    flags.add_argument("--paper", required=True, choices=PAPERS)
-    flags.add_argument("--budget", choices=SEEDS, default="quick", help="default: quick")
-    flags.add_argument("--workdir", type=user_path, help="default: runs/PAPER-BUDGET")
-    flags.add_argument("--data", default="", help="a file, folder or zip to run the tables on")
-    flags.add_argument(
-        "--table", type=int, action="extend", nargs="+", metavar="N", help="default: all"
-    )
-    flags.add_argument(
-        "--model", action="extend", nargs="+", default=[], metavar="ROW", help="default: all"
-    )
-    flags.add_argument(
-        "--gene", action="append", default=[], metavar="KEY=KIND:A,B", help="as for search"
-    )
-    flags.add_argument("--seeds", type=int, metavar="N", help="default: 2 if quick, else 3")
+    add = flags.add_argument
+    add("--paper", required=True, choices=PAPERS)
+    add("--budget", choices=SEEDS, default="quick", help="reduced (default) or the paper's full one")
+    add("--workdir", type=user_path, help="where to train and write (default: runs/PAPER-BUDGET)")
+    add("--data", default="", help="a file, folder or zip to use in place of the paper's data")
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add("--table", type=int, metavar="N", help="make only these tables", **several)
+    add("--model", metavar="ROW", help="make only these rows, named as in the tables", **several)
+    add_gene_flag(flags)
+    add("--seeds", type=int, metavar="N", help="seeds per score (default: 2 if quick, else 3)")
     only = flags.add_mutually_exclusive_group()
-    only.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
+    only.add_argument("--dry-run", action="store_true", help="list the trials and estimate the time")
     only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
 
 @as_job
 def main(argv: Sequence[str]) -> None:
-    flags, changes = parse_with_overrides(parser(), argv)
+    flags, overrides = parse_with_overrides(parser(), argv)
 
-    from jaxhar.experiments.papers.reproduction import preview, reproduce, reproduce_share
-    from jaxhar.experiments.papers.request import Request
+    from jaxhar.experiments.papers.run import preview, reproduce, reproduce_shard
+    from jaxhar.experiments.papers.plan import Request
     from jaxhar.report.tables import plain_text
 
     paper = importlib.import_module(f"jaxhar.experiments.papers.{flags.paper}").PAPER
     seeds = SEEDS[flags.budget] if flags.seeds is None else flags.seeds
     tables = sorted(set(flags.table or paper.tables))
     request = Request(
-        paper, flags.budget, seeds, flags.data, tables, changes, flags.model, flags.gene
+        paper, flags.budget, seeds, flags.data, tables, overrides, flags.model, flags.gene
     )
     workdir = flags.workdir or Path("runs", f"{flags.paper}-{flags.budget}")
     if flags.dry_run:
         print(preview(request, workdir))
         return
     if flags.shard:
-        finish_shard(flags.shard, *reproduce_share(request, workdir, flags.shard))
+        finish_shard(flags.shard, *reproduce_shard(request, workdir, flags.shard))
         return
     result = reproduce(request, workdir)
     print(*map(plain_text, result.tables), sep="\n\n", end="\n\n")
-    print(f"{result.trained} cells or trials were left to train. See {workdir / 'README.md'}")
+    print(f"{result.trained} trials needed training. The results are in {workdir / 'README.md'}")
     if result.failed:
-        sys.exit(f"{len(result.failed)} cells failed; the tables say why.")
+        sys.exit(f"{len(result.failed)} trials failed. The remarks under the tables say why.")
 
 
 if __name__ == "__main__":

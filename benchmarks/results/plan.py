@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Job:
-    command: str  # What follows `python -m jaxhar.`, for the folder that holds the data.
+    command: str  # What follows `python -m jaxhar.`. It runs in the folder that holds the data.
     about: str
 
     @property
@@ -19,15 +19,15 @@ def _tables(paper: str, about: str, *flags: str, seeds: int = 1, budget: str = "
 
 
 def _run(config: str, about: str, *overrides: str) -> Job:
-    words = f"train --config {config}", *(f"--config.{own}" for own in overrides)
+    words = f"train --config {config}", *(f"--config.{override}" for override in overrides)
     return Job(" ".join(words), about)
 
 
-def _only(source: str) -> str:
+def _only_dataset(source: str) -> str:
     return f"--data {source}.zip --config.data.source={source}"
 
 
-def _search(epochs: str) -> str:
+def _small_search(epochs: str) -> str:
     genes = dict.fromkeys(["model.cnn_units", "model.gru_units"], "5,64")
     genes |= dict.fromkeys(["model.cnn_epochs", "train.epochs"], epochs)
     flags = [f"--gene={key}=integer:{ends}" for key, ends in genes.items()]
@@ -57,16 +57,16 @@ TABLES = {
     "ahdan_uci_har": _tables(
         "ahdan",
         "Table 2 and the searches; reduced to 16 of 500 evaluations, widths to 64, 6 epochs",
-        _only("uci_har"),
+        _only_dataset("uci_har"),
         "--table 2 3",
-        _search("1,6"),
+        _small_search("1,6"),
     ),
     "ahdan_utd_mhad": _tables(
         "ahdan",
         "Table 2 and the searches; reduced to 16 of 500 evaluations, widths to 64, 30 epochs",
-        _only("utd_mhad"),
+        _only_dataset("utd_mhad"),
         "--table 2 3",
-        _search("5,30"),
+        _small_search("5,30"),
     ),
     "ahdan_folds": _tables(
         "ahdan", "Figures 10 and 11; reduced to the quick budget", "--table 10 11", budget="quick"
@@ -76,13 +76,13 @@ TABLES = {
     "drtn_ku_har": _tables(
         "drtn",
         "Tables 4 and 6, with MobileNetV2 frozen, at the full budget",
-        _only("ku_har"),
+        _only_dataset("ku_har"),
         "--table 4 6 --model Dense Residual Integrated",
     ),
     "drtn_hugadb": _tables(
         "drtn",
         "Tables 5 and 6, the integrated row with MobileNetV2 frozen, at the full budget",
-        _only("hugadb"),
+        _only_dataset("hugadb"),
         "--table 5 6 --model Integrated",
     ),
     "drtn_all_rows": _tables(
@@ -94,7 +94,7 @@ TABLES = {
     ),
 }
 
-# On the windows and the unseen people of a table above.
+# The default recipe, on the same windows and unseen people as a table above.
 DEFAULTS = {
     "default_parnet": _run("parnet_par", "PAR-Net, UI-PRMD", _DEFAULT, *_PRMD_RUN),
     "default_ahdan_uci_har": _run("ahdan_uci_har", "AHDAN, UCI-HAR", _DEFAULT, _BY_PERSON),

@@ -38,8 +38,8 @@ def epoch_progress() -> Iterator[Callable[[EpochReport], None]]:
 
 @contextmanager
 def cell_progress(total: int) -> Iterator["CellProgress"]:
-    """Shows the progress of a sweep that has `total` cells to train."""
-    with _progress_bar("cell") as bar:
+    """Shows the progress of a sweep that has `total` trials to train."""
+    with _progress_bar("trial") as bar:
         bar.add_task("", total=total)
         yield CellProgress(bar)
 
@@ -52,7 +52,7 @@ def search_progress(optimizer: str, total: int) -> Iterator["SearchProgress"]:
         yield SearchProgress(bar, optimizer)
 
 
-class _TrialProgress:
+class _ManyRunsProgress:
     """Progress over many training runs. Several threads may report to it at once."""
 
     def __init__(self, bar: Progress) -> None:
@@ -79,15 +79,15 @@ class _TrialProgress:
             say(text)
 
 
-class CellProgress(_TrialProgress):
+class CellProgress(_ManyRunsProgress):
     def cell(self, name: str, error: str) -> None:
-        """Reports that a cell has ended. `error` is empty if it succeeded."""
+        """Reports that a trial has ended. `error` is empty if it succeeded."""
         self.bar.advance(self.task.id)
         done, status = self.task.completed, "failed" if error else "done"
-        self._log(f"cell {done}/{self.task.total}  {name} {status}  {self._time_left(done)}")
+        self._log(f"trial {done}/{self.task.total}  {name} {status}  {self._time_left(done)}")
 
 
-class SearchProgress(_TrialProgress):
+class SearchProgress(_ManyRunsProgress):
     def __init__(self, bar: Progress, optimizer: str) -> None:
         super().__init__(bar)
         self.optimizer = optimizer

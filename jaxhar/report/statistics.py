@@ -95,7 +95,7 @@ def read_runs(paths: Sequence[Path]) -> list[FinishedRun]:
 def _run_folders(path: Path) -> list[Path]:
     folders = [path] if (path / "run.json").exists() else []
     if (path / "sweep.json").exists():
-        remedy = "Run the same sweep command to write it again."
+        remedy = "Delete it, and the sweep's command writes it again."
         ranking = read_json(path / "sweep.json", {"ranking": [{"cells": [str]}]}, remedy)["ranking"]
         folders += [path / "cells" / cell for entry in ranking for cell in entry["cells"]]
     if not folders:

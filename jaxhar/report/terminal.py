@@ -138,9 +138,9 @@ def sweep_summary(result: Metrics, workdir: Path) -> str:
     Only the winner's test score is shown, so that nobody chooses settings by their test score.
     """
     rows = [_ranking_row(entry) for entry in result["ranking"]]
-    table = Table("", ["settings", "validation", "members", "cell"], rows)
+    table = Table("", ["settings", "validation", "members", "trial"], rows)
     lines = [
-        f"sweep on {listing(result['datasets'])}; this call trained {result['trained']} cells",
+        f"sweep on {listing(result['datasets'])}; {result['trained']} trials needed training",
         *plain_text(table).split("\n"),
         *_winner_lines(result["ranking"], result["winner"]),
         *(f"failed: {settings_text(f['settings'])}: {f['error']}" for f in result["failed"]),
@@ -167,9 +167,9 @@ def _ranking_row(entry: Metrics) -> list[str]:
 
 def _winner_lines(ranking: list[Metrics], winner: Metrics | None) -> Iterator[str]:
     if any(entry["validation_accuracy"] is None for entry in ranking):
-        yield "Cells that have no validation set are not ranked."
+        yield "Trials that have no validation set are not ranked."
     elif ranking and not winner:
-        yield "No winner is named, because the cells were tested on different data."
+        yield "No winner is named, because the trials were tested on different data."
     if winner:
         yield f"best on validation: {settings_text(winner['settings'])}"
         chosen = "the best settings of each fold" if winner["folds"] > 1 else "the best"

@@ -1,1 +1,6 @@
-"""Papers as data. `published.csv` has their figures; a module says what each name there means."""
+"""Reproduces the papers' tables.
+
+`published.csv` holds the papers' numbers, and one module per paper says which config each of its
+model and setting names stands for. `plan` turns a request into trials, `run` trains them, `scores`
+reads their results, and `tables` and `figures` set those beside the published ones.
+"""

@@ -1,6 +1,6 @@
-"""AHDAN's Table 2 and Figures 10 and 11, and the course of its searches."""
+"""AHDAN's Table 2 and Figures 10 and 11, and a table of the searches behind them."""
 
-from jaxhar.experiments.papers.declaration import Changes, Paper, Scores, Searches, places
+from jaxhar.experiments.papers.paper import Overrides, Paper, ScoreTable, SearchTable, table_entries
 from jaxhar.experiments.searches.space import Integer
 
 _METRICS = (
@@ -11,7 +11,7 @@ _SEARCHED = {
     f"{'Random' if name == 'random' else name.upper()}-AHDAN": {"search.optimizer": name}
     for name in _OPTIMIZERS
 }
-_CLASSIFIERS: dict[str, Changes] = {
+_CLASSIFIERS: dict[str, Overrides] = {
     "LSTM": {"model.name": "lstm", "model.layers": 1},
     "1DCNN": {"model.name": "cnn"},
     "GRU": {"model.name": "gru", "model.layers": 1},
@@ -20,23 +20,23 @@ _CLASSIFIERS: dict[str, Changes] = {
 _DATASETS = ("uci_har", "utd_mhad")
 _FOLDS = [f"folds={count}" for count in range(2, 6)]
 _OPTIMIZERS_NOTE = (
-    "HSOA is our reconstruction from its published operators. Searches that end on the same "
-    "candidate have the same scores, as short ones often do."
+    "HSOA is our reconstruction from its published operators. Short searches often end on the same "
+    "candidate, and then have the same scores."
 )
 _FOLDS_NOTE = (
-    "The folds are of the data that is not test: each fold's model trains on the other folds and "
-    "is scored on the test set of Table 2. So one search serves all, and it meets no test data. "
-    "The paper gives these as plots without numbers."
+    "The folds divide the data outside the test set. Each fold's model trains on the other folds "
+    "and is scored on the test set of Table 2, so one search serves all folds and never sees test "
+    "data. The paper gives these results as plots without numbers."
 )
 
 
 def space(widths: tuple[int, int], epochs: tuple[int, int]) -> list[Integer]:
-    """The paper's four genes, over these ranges."""
+    """Returns the paper's four genes: the CNN's and the GRU's width and epochs, in these ranges."""
     keys = "model.cnn_units", "model.cnn_epochs", "model.gru_units", "train.epochs"
     return [Integer(key, *(epochs if key.endswith("epochs") else widths)) for key in keys]
 
 
-def _quick(epochs: int) -> Changes:
+def _quick(epochs: int) -> Overrides:
     return {"train.epochs": epochs, "search.space": space((5, 32), (1, epochs))}
 
 
@@ -55,17 +55,18 @@ PAPER = Paper(
     quick={"train.learning_rate": 5e-3, "search.population": 3, "search.iterations": 3},
     quick_on={"uci_har": {"split.train_fraction": 0.1, **_quick(3)}, "utd_mhad": _quick(6)},
     tables={
-        2: Scores(
+        2: ScoreTable(
             "Ten metrics",
             note="The paper does not say which data its row is for. Its accuracy is the mean of "
-            "its recall and specificity, as in a balanced problem of two classes, so it is no "
-            "target here. Ours are macro averages, but for accuracy and MCC. " + _OPTIMIZERS_NOTE,
+            "its recall and specificity, as in a balanced two-class problem, so it is not a "
+            "target here. Our scores are macro averages, except accuracy and MCC. "
+            + _OPTIMIZERS_NOTE,
         ),
-        3: Searches(
-            "The optimizers' searches (not a table of the paper)", over=2, note=_OPTIMIZERS_NOTE
+        3: SearchTable(
+            "The optimizers' searches (not a table of the paper)", based_on=2, note=_OPTIMIZERS_NOTE
         ),
-        10: Scores("Classifiers by folds", plot=True, kind="Figure", note=_FOLDS_NOTE),
-        11: Scores(
+        10: ScoreTable("Classifiers by folds", plot=True, kind="Figure", note=_FOLDS_NOTE),
+        11: ScoreTable(
             "Optimizers by folds",
             plot=True,
             kind="Figure",
@@ -73,8 +74,8 @@ PAPER = Paper(
         ),
     },
     unpublished=[
-        *places(2, _DATASETS, [*_CLASSIFIERS, *_SEARCHED], [""], _METRICS),
-        *places(10, _DATASETS, [*_CLASSIFIERS, "Random-AHDAN", "EAHO-AHDAN"], _FOLDS, _METRICS),
-        *places(11, _DATASETS, _SEARCHED, _FOLDS, _METRICS),
+        *table_entries(2, _DATASETS, [*_CLASSIFIERS, *_SEARCHED], [""], _METRICS),
+        *table_entries(10, _DATASETS, [*_CLASSIFIERS, "Random-AHDAN", "EAHO-AHDAN"], _FOLDS, _METRICS),
+        *table_entries(11, _DATASETS, _SEARCHED, _FOLDS, _METRICS),
     ],
 )

@@ -1,9 +1,10 @@
 """CNN-CBAM-BiLSTM's Tables 5 to 11."""
 
-from jaxhar.experiments.papers.declaration import Paper, Scores
+from jaxhar.experiments.papers.paper import Paper, ScoreTable
 
-_OURS = "CNN-Attention-BiLSTM"
-_AS_THE_PAPERS_BILSTM = {"model.layers": 1, "model.units": 100}
+_PROPOSED = "CNN-Attention-BiLSTM"
+# The recurrent baselines get the size of the paper's own BiLSTM.
+_RECURRENT_SIZE = {"model.layers": 1, "model.units": 100}
 
 PAPER = Paper(
     name="cbam",
@@ -13,10 +14,10 @@ PAPER = Paper(
     other_source="uci_har",
     models={
         "CNN": {"model.name": "cnn"},
-        "LSTM": {"model.name": "lstm", **_AS_THE_PAPERS_BILSTM},
-        "BiLSTM": {"model.name": "bilstm", **_AS_THE_PAPERS_BILSTM},
+        "LSTM": {"model.name": "lstm", **_RECURRENT_SIZE},
+        "BiLSTM": {"model.name": "bilstm", **_RECURRENT_SIZE},
         "CNN-LSTM": {"model.name": "cnn_lstm"},
-        _OURS: {"model.name": "cbam"},
+        _PROPOSED: {"model.name": "cbam"},
     },
     settings={
         "folds": "split.validation_folds",
@@ -26,27 +27,28 @@ PAPER = Paper(
     protocols={"paper": {"split.protocol": "paper"}, "unseen": {"split.protocol": "official"}},
     quick={"train.epochs": 3, "split.train_fraction": 0.25},
     tables={
-        5: Scores(
+        5: ScoreTable(
             "Baselines, with times",
-            portraits=[_OURS],
+            detailed_models=[_PROPOSED],
             note="Our times are for one batch of one model; test times include compiling. Seeds "
-            "that train side by side divide the wall time between them. The paper does not say "
-            "what its times are for.",
+            "that train together share the elapsed time equally. The paper does not say what its "
+            "times measure.",
         ),
-        6: Scores("Scores per class"),
-        7: Scores(
+        6: ScoreTable("Scores per class"),
+        7: ScoreTable(
             "Five folds inside the training set",
-            note="The paper's folds are of windows, so its validation people are in training "
-            "too; on unseen people the folds are of people. Accuracy and loss are the test set's.",
+            note="The paper divides windows into folds, so its validation people are also in "
+            "training. For unseen people we divide the people. Accuracy and loss are on the test "
+            "set.",
         ),
-        8: Scores("The parts on their own"),
-        9: Scores(
+        8: ScoreTable("The parts on their own"),
+        9: ScoreTable(
             "One attention or both",
             "setting",
             note="The published single-attention scores look like diverged runs.",
         ),
-        10: Scores("Accuracy by batch size", "setting", plot=True),
-        11: Scores("Accuracy by epochs", "setting", plot=True, history=True),
+        10: ScoreTable("Accuracy by batch size", "setting", plot=True),
+        11: ScoreTable("Accuracy by epochs", "setting", plot=True, from_checkpoints=True),
     },
     classes={"upstairs": "walking upstairs", "downstairs": "walking downstairs"},
 )

@@ -1,16 +1,16 @@
 """DRTN's Tables 3 to 6."""
 
-from jaxhar.experiments.papers.declaration import Paper, Scores, places
+from jaxhar.experiments.papers.paper import Paper, ScoreTable, table_entries
 
 _TABLES = {3: "harth", 4: "ku_har", 5: "hugadb"}
 _METRICS = ("accuracy", "precision", "recall", "f1", "auc")
 _TUNED = "Integrated, fine-tuned"
-_FROZEN = "The paper trains MobileNetV2; ours is frozen, but in a row that says fine-tuned."
-_VARIANTS = Scores(
+_FROZEN = "The paper trains MobileNetV2. Ours is frozen, except in a row that says fine-tuned."
+_VARIANTS = ScoreTable(
     "The three transformers",
-    portraits=("Integrated",),
-    shown=("confusion", "roc", "spectrograms"),
-    note=f"{_FROZEN} Its protocol cuts every class to the smallest.",
+    detailed_models=("Integrated",),
+    detail_figures=("confusion", "roc", "spectrograms"),
+    note=f"{_FROZEN} The paper's protocol cuts every class to the size of the smallest.",
 )
 
 PAPER = Paper(
@@ -31,11 +31,11 @@ PAPER = Paper(
     quick_on={"harth": {"data.stride": 750}, "hugadb": {"data.stride": 64}},
     tables={
         **dict.fromkeys(_TABLES, _VARIANTS),
-        6: Scores("Beside other authors' methods", note=f"Their rows are quoted. {_FROZEN}"),
+        6: ScoreTable("Beside other authors' methods", note=f"Their rows are quoted, not run. {_FROZEN}"),
     },
     unpublished=[
         figure
         for table, dataset in _TABLES.items()
-        for figure in places(table, [dataset], [_TUNED], [""], _METRICS)
+        for figure in table_entries(table, [dataset], [_TUNED], [""], _METRICS)
     ],
 )

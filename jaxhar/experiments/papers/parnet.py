@@ -1,8 +1,8 @@
 """PAR-Net's Tables 2 to 6: twelve models, five window lengths, two data sets."""
 
-from jaxhar.experiments.papers.declaration import Paper, Scores, Tests
+from jaxhar.experiments.papers.paper import Paper, ScoreTable, SignificanceTable
 
-_MACRO = "Ours is the macro average; the paper does not say which it uses."
+_MACRO = "We report the macro average. The paper does not say which average it uses."
 
 PAPER = Paper(
     name="parnet",
@@ -28,13 +28,13 @@ PAPER = Paper(
     protocols={"paper": {"split.protocol": "paper"}, "unseen": {"split.protocol": "subject"}},
     quick={"train.epochs": 5, "train.learning_rate": 2e-3, "split.train_fraction": 0.5},
     tables={
-        2: Scores("Accuracy by window length", "setting", plot=True, portraits=["PAR-Net"]),
-        3: Scores("Precision by window length", "setting", plot=True, note=_MACRO),
-        4: Scores("Recall by window length", "setting", plot=True, note=_MACRO),
-        5: Scores("F1 by window length", "setting", plot=True, note=_MACRO),
-        6: Tests(
+        2: ScoreTable("Accuracy by window length", "setting", plot=True, detailed_models=["PAR-Net"]),
+        3: ScoreTable("Precision by window length", "setting", plot=True, note=_MACRO),
+        4: ScoreTable("Recall by window length", "setting", plot=True, note=_MACRO),
+        5: ScoreTable("F1 by window length", "setting", plot=True, note=_MACRO),
+        6: SignificanceTable(
             "PAR-Net against each baseline",
-            over=2,
+            based_on=2,
             note="The published p-values do not follow from the published Table 2 by this test.",
         ),
     },

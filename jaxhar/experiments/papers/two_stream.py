@@ -1,9 +1,9 @@
-"""The two-stream model's streams and fusions. We have its algorithm but none of its figures."""
+"""The two-stream model's streams and fusions. We have none of the paper's scores."""
 
-from jaxhar.experiments.papers.declaration import Paper, Scores, places
+from jaxhar.experiments.papers.paper import Paper, ScoreTable, table_entries
 
 _METRICS = ("accuracy", "precision", "recall", "f1")
-# Rows, and the output of a run that each reads.
+# Each row's name, and the output of the model that it reports.
 _POSE = {
     "Pose": "pose",
     "Pose, no selection": "pose_unselected",
@@ -21,8 +21,8 @@ _BOTH = {
     "Fitted weights": "weighted",
 }
 _NOTE = (
-    "No published figure is at hand. The plain form is the paper's: no smoothing over time, and "
-    "no clip mean taken away."
+    "We have no published scores to compare with. The plain form is the paper's: it does not "
+    "smooth over time or subtract each clip's mean."
 )
 
 PAPER = Paper(
@@ -40,16 +40,16 @@ PAPER = Paper(
     protocols={"paper": {"split.protocol": "official"}, "unseen": {"split.protocol": "official"}},
     quick={"train.epochs": 25, "train.refit": "never"},
     tables={
-        1: Scores("The pose stream", portraits=("Pose",), shown=("confusion",), note=_NOTE),
-        2: Scores(
+        1: ScoreTable("The pose stream", detailed_models=("Pose",), detail_figures=("confusion",), note=_NOTE),
+        2: ScoreTable(
             "Both streams and their fusions, on the clips that have video",
-            portraits=("Pose stream", "RGB stream", "Sum", "Product", "Fitted weights"),
-            shown=("confusion",),
+            detailed_models=("Pose stream", "RGB stream", "Sum", "Product", "Fitted weights"),
+            detail_figures=("confusion",),
             note=f"{_NOTE} Fitted weights are our addition.",
         ),
     },
     unpublished=[
-        *places(1, ["utd_mhad"], _POSE, [""], _METRICS),
-        *places(2, ["utd_mhad"], _BOTH, [""], _METRICS),
+        *table_entries(1, ["utd_mhad"], _POSE, [""], _METRICS),
+        *table_entries(2, ["utd_mhad"], _BOTH, [""], _METRICS),
     ],
 )

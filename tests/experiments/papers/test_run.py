@@ -1,11 +1,13 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
 from unittest.mock import Mock
 
 import jax
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from jaxhar.__main__ import dispatch
@@ -15,50 +17,48 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.dry_run import product_operations
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.papers import ahdan, cbam, drtn, parnet, two_stream
-from jaxhar.experiments.papers.declaration import Figure, Paper, Scores, Searches, places
-from jaxhar.experiments.papers.declaration import Tests as PairedTests
-from jaxhar.experiments.papers.planning import Entry, Line, plan
-from jaxhar.experiments.papers.readings import Reader
-from jaxhar.experiments.papers.reproduction import reproduce
-from jaxhar.experiments.papers.request import Request
-from jaxhar.experiments.papers.statements import Statements
 from jaxhar.experiments.searches.job import make_job
 from jaxhar.experiments.searches.space import Integer, Log
+from jaxhar.experiments.papers.paper import Paper, ScoreTable, SearchTable, SignificanceTable, TableEntry, table_entries
+from jaxhar.experiments.papers.plan import Condition, Measurement, Request, make_plan
+from jaxhar.experiments.papers.run import reproduce
+from jaxhar.experiments.papers.scores import ScoreReader
+from jaxhar.experiments.papers.tables import Provenance
 from tests.support import wave_rows, write_table
 
 
 def planned(paper, tmp_path, data="", budget="paper"):
-    return plan(Request(paper, budget, 3, data, list(paper.tables), {})).entries(tmp_path)
+    return make_plan(Request(paper, budget, 3, data, list(paper.tables), {})).measurements(tmp_path)
 
 
 def test_par_nets_tables_are_twelve_models_by_five_windows_by_two_sets_and_protocols(
     tmp_path, table
 ):
-    configs = [cell.config for cell in {entry.cell for entry in planned(parnet.PAPER, tmp_path)}]
+    configs = [trial.config for trial in {m.trial for m in planned(parnet.PAPER, tmp_path)}]
     places = {(c.model["name"], c.data.window, c.data.source, c.split.protocol) for c in configs}
     assert len(places) == len(configs) == 12 * 5 * 2 * 2
     assert {(c.train.epochs, c.data.stand_in) for c in configs} == {(100, False)}
-    assert len({entry.cell for entry in planned(parnet.PAPER, tmp_path, str(table))}) == 12 * 5 * 2
+    assert len({m.trial for m in planned(parnet.PAPER, tmp_path, str(table))}) == 12 * 5 * 2
 
 
 @pytest.mark.parametrize(("budget", "unit"), [("paper", 10), ("quick", 1)])
-def test_cbams_tables_share_their_cells(tmp_path, table, budget, unit):
-    entries = planned(replace(cbam.PAPER, other_source="table"), tmp_path, str(table), budget)
-    assert len(entries) == 2 * len(cbam.PAPER.figures())
-    assert len({entry.cell for entry in entries}) == 5 + 2 + 2 + 4 + 1
-    history = [entry for entry in entries if entry.figure.table == 11]
-    (cell,) = {entry.cell for entry in history}
-    assert sorted({entry.step for entry in history}) == [unit * n for n in range(1, 6)]
-    assert (cell.config.train.epochs, cell.config.train.checkpoint_every) == (5 * unit, unit)
+def test_cbams_tables_share_their_trials(tmp_path, table, budget, unit):
+    measurements = planned(replace(cbam.PAPER, other_source="table"), tmp_path, str(table), budget)
+    assert len(measurements) == 2 * len(cbam.PAPER.entries())
+    assert len({m.trial for m in measurements}) == 5 + 2 + 2 + 4 + 1
+    history = [m for m in measurements if m.entry.table == 11]
+    (trial,) = {m.trial for m in history}
+    assert sorted({m.epoch for m in history}) == [unit * n for n in range(1, 6)]
+    assert (trial.config.train.epochs, trial.config.train.checkpoint_every) == (5 * unit, unit)
 
 
 class TinyPaper(Paper):
-    def figures(self):
+    def entries(self):
         rows = [(1, m, f"stride={s}", "accuracy") for m in ("A", "B") for s in (4, 6, 8)]
         rows += [(2, "A vs. B", "", "p_value"), (3, "A", "class=lying", "recall")]
         rows += [(4, "A", f"epochs={n}", "accuracy") for n in (50, 100)]
         rows += [(5, "A", "folds=2", metric) for metric in ("validation_f1", "train_ms", "loss")]
-        return [Figure(table, "theirs", *rest, "12.5") for table, *rest in rows]
+        return [TableEntry(table, "theirs", *rest, "12.5") for table, *rest in rows]
 
 
 MLP = {"model.name": "mlp", "model.first_units": 6, "model.hidden_units": 6}
@@ -74,11 +74,11 @@ TINY = TinyPaper(
         "quick": {"train.epochs": 2, "data.window": 16},
         "classes": {"lying": "sit"},
         "tables": {
-            1: Scores("By stride", "setting", plot=True),
-            2: PairedTests("Tests", over=1),
-            3: Scores("Per class", portraits=["A"]),
-            4: Scores("By epochs", "setting", history=True),
-            5: Scores("Folds"),
+            1: ScoreTable("By stride", "setting", plot=True),
+            2: SignificanceTable("Tests", based_on=1),
+            3: ScoreTable("Per class", detailed_models=["A"]),
+            4: ScoreTable("By epochs", "setting", from_checkpoints=True),
+            5: ScoreTable("Folds"),
         },
     }
 )
@@ -106,7 +106,7 @@ def metrics_of(workdir, row):
 @pytest.mark.parametrize(
     ("source", "unit"), [("ours, unseen", "person"), ("ours, paper", "window")]
 )
-def test_scores_come_from_cells_under_the_named_protocol(made, source, unit):
+def test_scores_come_from_trials_under_the_named_protocol(made, source, unit):
     found = rows(made[1], "table_1_other_data", source)
     assert len(found) == 6
     for row in found:
@@ -116,7 +116,7 @@ def test_scores_come_from_cells_under_the_named_protocol(made, source, unit):
         assert float(row["std"]) == pytest.approx(100 * metrics["test"]["accuracy_std"])
 
 
-def test_the_t_test_is_over_the_cells_of_its_table(made):
+def test_the_t_test_is_over_the_scores_of_its_table(made):
     values = np.reshape(
         [float(row["value"]) for row in rows(made[1], "table_1_other_data")], (2, 3)
     )
@@ -124,7 +124,7 @@ def test_the_t_test_is_over_the_cells_of_its_table(made):
     assert float(row["value"]) == pytest.approx(stats.ttest_rel(*values).pvalue)
 
 
-def test_classes_epochs_and_folds(made):
+def test_scores_by_class_by_checkpoint_and_by_fold(made):
     workdir = made[1]
     (row,) = rows(workdir, "table_3_other_data")
     assert float(row["value"]) == pytest.approx(
@@ -138,11 +138,11 @@ def test_classes_epochs_and_folds(made):
     assert (len(folds), float(f1["value"])) == (4, pytest.approx(100 * np.mean(folds)))
 
 
-def test_every_format_says_what_it_is(made):
+def test_every_format_states_its_command_data_and_budget(made):
     for suffix in ("md", "csv", "tex"):
         text = (made[1] / f"table_1_other_data.{suffix}").read_text(encoding="utf-8")
-        said = ["on other data (theirs)", "jaxhar.reproduce", "waves", "quick (reduced)", "12.5"]
-        assert all(words in text for words in said)
+        phrases = ["on other data (theirs)", "jaxhar.reproduce", "waves", "quick (reduced)", "12.5"]
+        assert all(words in text for words in phrases)
     assert len(list(made[1].glob("figures/*.png"))) == 1 + 2 * 2
 
 
@@ -174,35 +174,34 @@ def test_chosen_rows_keep_their_figures_and_the_command_names_them(made):
 )
 def test_a_budget_below_the_papers_is_called_reduced(changes, name):
     request = Request(ahdan.PAPER, "paper", 1, "", [2], changes)
-    job = make_job(request.file("uci_har"), {k: v for k, v in changes.items() if "search" in k})
-    statements = Statements(request, Mock(), {}, {Line("uci_har", "paper", "AHO-AHDAN", 0): job})
-    reading = Mock(values=[], status="", entry=Mock(dataset="uci_har", figure=Figure(2, *[""] * 4)))
-    assert statements.of([reading])["budget"].startswith(name)
+    job = make_job(request.config_file("uci_har"), {k: v for k, v in changes.items() if "search" in k})
+    searches = {Condition("uci_har", "paper", "AHO-AHDAN", 0): job}
+    assert Provenance(request, Mock(), {}, searches).budget("uci_har").startswith(name)
 
 
 def test_genes_replace_the_budgets_space(table):
     genes = ["model.cnn_units=integer:5,9"]
     request = Request(ahdan.PAPER, "quick", 1, str(table), [2], {"data.window": 16}, genes=genes)
-    jobs = plan(request).jobs().values()
+    jobs = make_plan(request).searches().values()
     assert {tuple(job.search.space) for job in jobs} == {(Integer("model.cnn_units", 5, 9),)}
 
 
 def test_only_the_data_that_the_tables_need_is_looked_for(monkeypatch):
     monkeypatch.setattr(DataCache, "dataset", Mock(side_effect=UserError("Absent.")))
-    assert list(plan(Request(drtn.PAPER, "quick", 1, "", [4], {})).absent) == ["ku_har"]
+    assert list(make_plan(Request(drtn.PAPER, "quick", 1, "", [4], {})).unavailable) == ["ku_har"]
 
 
 def test_ahdans_tables_take_one_search_for_each_optimizer_protocol_and_seed(tmp_path, table):
     request = Request(ahdan.PAPER, "paper", 2, str(table), [2, 3, 10, 11], {"data.window": 16})
-    made = plan(request)
-    jobs = made.jobs().values()
+    made = make_plan(request)
+    jobs = made.searches().values()
     assert len({(j.search.optimizer, j.base.split.protocol, j.base.seed) for j in jobs}) == 24
     assert {(j.search.evaluations, j.base.split.validation_folds) for j in jobs} == {(500, 0)}
-    entries = made.entries(tmp_path)
-    assert len({entry.figure.metric for entry in entries}) == 10
-    assert {e.cell.config.split.validation_folds for e in entries} == {0, 2, 3, 4, 5}
+    measurements = made.measurements(tmp_path)
+    assert len({m.entry.metric for m in measurements}) == 10
+    assert {e.trial.config.split.validation_folds for e in measurements} == {0, 2, 3, 4, 5}
     for protocol in ("paper", "unseen"):
-        splits = [s for e in entries if e.protocol == protocol for s in e.cell.run.material.splits]
+        splits = [s for e in measurements if e.protocol == protocol for s in e.trial.experiment.data.splits]
         assert len({split.test.tobytes() for split in splits}) == 1
 
 
@@ -213,8 +212,8 @@ def test_searched_rows_are_the_winners_of_each_seeds_search(tmp_path, table):
         "name": "none",
         "models": models,
         "quick": {"data.window": 16, "search.population": 2, "search.iterations": 2},
-        "tables": {1: Scores("Folds", plot=True, kind="Figure"), 2: Searches("Searches", over=1)},
-        "unpublished": [*places(1, ["theirs"], models, ["folds=2"], ["accuracy", "mcc"])],
+        "tables": {1: ScoreTable("Folds", plot=True, kind="Figure"), 2: SearchTable("Searches", based_on=1)},
+        "unpublished": [*table_entries(1, ["theirs"], models, ["folds=2"], ["accuracy", "mcc"])],
     }
     request = Request(Paper(**vars(TINY) | declared), "quick", 2, str(table), [1, 2], {})
     assert not reproduce(request, tmp_path).failed
@@ -242,20 +241,20 @@ def test_drtn_quotes_other_authors_and_marks_absent_data_as_not_run(tmp_path, mo
     assert "Get it from its authors" in " ".join(tables[0].notes)
 
 
-def test_a_fused_models_rows_read_their_own_outputs_from_one_cell(tmp_path):
+def test_a_fused_models_rows_read_their_own_outputs_from_one_trial(tmp_path):
     def scores(accuracy):
         return {"test": {"accuracy": accuracy}}
 
-    cell = Mock(config=Config())
+    trial = Mock(config=Config())
     outputs = {"video": scores(0.25), "sum": scores(0.75)}
-    reader = Reader(two_stream.PAPER, 1, {cell: {"seeds": [{"seed": 0, "outputs": outputs}]}})
+    reader = ScoreReader(two_stream.PAPER, 1, {trial: {"seeds": [{"seed": 0, "outputs": outputs}]}})
     for row, expected in {"RGB stream": 25, "Sum": 75}.items():
-        entry = Entry(Figure(2, "", row, "", "accuracy"), "", "unseen", cell, None)
-        assert reader.values(entry) == [expected]
+        measurement = Measurement(TableEntry(2, "", row, "", "accuracy"), "", "unseen", trial, None)
+        assert reader.values(measurement) == [expected]
     assert len({str(changes) for changes in two_stream.PAPER.models.values()}) == 2
 
 
-def test_without_people_the_line_does_not_say_people(tmp_path):
+def test_data_without_people_is_not_labelled_unseen_people(tmp_path):
     table = write_table(
         tmp_path / "t.csv", [row[1:] for row in wave_rows()], ["x", "y", "z", "label"]
     )
@@ -271,7 +270,42 @@ def test_absent_data_is_not_run_and_never_simulated(tmp_path, capsys):
     assert not (tmp_path / "cells").exists()
 
 
-def test_refusals(tmp_path, refusal):
+@pytest.mark.parametrize(
+    "name", ["README.md", "table_1_other_data.csv", "table_2.md", "table_3_other_data.tex"]
+)
+def test_a_users_file_is_refused_before_anything_trains(made, tmp_path, name):
+    (tmp_path / name).write_text("# My notes\n")
+    with pytest.raises(UserError, match=f"{name} already exists"):
+        reproduce(made[0], tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "# My notes\n")]
+
+
+def test_a_users_figure_is_not_replaced(made, tmp_path):
+    request, workdir = made
+    shutil.copytree(workdir / "cells", tmp_path / "cells")
+    (mine := tmp_path / "figures/table_1_other_data.png").parent.mkdir()
+    Figure(figsize=(1, 1)).savefig(mine, dpi=110)
+    before = mine.read_bytes()
+    with pytest.raises(UserError, match="png already exists"):
+        reproduce(replace(request, tables=[1]), tmp_path)
+    assert mine.read_bytes() == before
+
+
+def test_a_page_without_tables_is_replaced_by_the_next_call(tmp_path):
+    request = Request(parnet.PAPER, "quick", 1, "", [6], {}, models=["CNN"])
+    assert reproduce(request, tmp_path).tables == []
+    assert len(reproduce(replace(request, models=["CNN", "PAR-Net"]), tmp_path).tables) == 1
+
+
+def test_remarks_name_the_data_that_a_score_does_not_cover(tmp_path):
+    brief = [["s1", 0.0, 0.0, 0.0, "jump"]] * 3
+    table = write_table(tmp_path / "t.csv", [*wave_rows(), *brief])
+    (made,) = reproduce(Request(TINY, "quick", 1, str(table), [4], {}), tmp_path).tables
+    assert made.notes[-1].startswith("Remarks: at window 16: 1 of")
+    assert "jump" in made.notes[-1]
+
+
+def test_bad_flags_are_refused(tmp_path, refusal):
     command = ["reproduce", "--paper=parnet", "--workdir", tmp_path]
     assert "has tables 2, 3, 4, 5, 6" in refusal([*command, "--table=9"])
     assert "has the rows MLP; CNN" in refusal([*command, "--model=Net"])

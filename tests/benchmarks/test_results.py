@@ -1,17 +1,19 @@
-"""The tool that fills results/, and what it has left there."""
+"""Tests the tool that fills results/, and the files that it has published there."""
 
 import csv
 import json
 import shlex
+import shutil
 import subprocess
 
 import pytest
 
 from benchmarks.results import plan
-from benchmarks.results.page import Finished
-from benchmarks.results.work import core_minutes, has_ended, publish, run_job
+from benchmarks.results.publish import FinishedJobs, check_front_page, check_tables_folder, core_minutes, has_ended, publish, run_job
 from jaxhar import reproduce
 from jaxhar.core.cli import parse_with_overrides
+from jaxhar.core.errors import UserError
+from jaxhar.core.formats import StoredRun
 from tests.docs.pages import ROOT
 
 
@@ -40,20 +42,36 @@ def test_no_picture_of_the_data_is_published(tmp_path):
     assert not list(ROOT.glob("results/**/spectrograms*"))
 
 
-def test_a_rival_on_other_windows_is_refused(tmp_path):
+def test_a_rival_on_other_windows_is_refused(tmp_path, monkeypatch):
     for name, digest in {"run": "a", "job/cells/cell": "b"}.items():
         (folder := tmp_path / name).mkdir(parents=True)
         (folder / "run.json").write_text(json.dumps({"test_digest": digest}))
     header = "model,setting,metric,source,cell"
     (tmp_path / "job/table.csv").write_text(f'{header}\nA,,accuracy,"ours, unseen people",cell\n')
-    with pytest.MonkeyPatch.context() as patch:
-        target = "jaxhar.experiments.folder.RunFolder"
-        patch.setattr(
-            f"{target}.identity", lambda own: json.loads((own.path / "run.json").read_text())
-        )
-        patch.setattr(f"{target}.metrics", lambda _: {"dataset": "same"})
-        with pytest.raises(ValueError, match="different windows"):
-            Finished(tmp_path).rival("run", "job", "table", "A")
+    monkeypatch.setattr(
+        StoredRun, "identity", lambda run: json.loads((run.path / "run.json").read_text())
+    )
+    monkeypatch.setattr(StoredRun, "metrics", lambda run: {"dataset": "same"})
+    with pytest.raises(ValueError, match="different windows"):
+        FinishedJobs(tmp_path).rival_score("run", "job", "table", "A")
+
+
+def test_everything_in_results_may_be_replaced():
+    check_front_page(ROOT / "results/README.md")
+    for name in plan.TABLES:
+        check_tables_folder(ROOT / "results" / name)
+    with pytest.raises(UserError, match="not written by this command"):
+        check_front_page(ROOT / "README.md")
+
+
+@pytest.mark.parametrize("name", ["README.md", "notes.txt", "scores.csv", "figures/plot.png"])
+def test_a_folder_that_holds_a_users_file_is_not_replaced(tmp_path, name):
+    published = ROOT / "results/ahdan_uci_har"
+    mine = shutil.copytree(published, tmp_path / "out") / name
+    mine.write_text("mine")
+    with pytest.raises(UserError, match=f"{mine.name} already exists"):
+        publish(published, tmp_path / "out")
+    assert mine.read_text() == "mine"
 
 
 @pytest.mark.parametrize("name", plan.TABLES)
