@@ -16,102 +16,155 @@ from jaxhar.data.adapting import units_of
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Windows
 from jaxhar.engine.prediction import Resident
-from jaxhar.inference import arrays
-from jaxhar.inference.deciding import Choices, check_stride
-from jaxhar.inference.examples import example_blocks
-from jaxhar.inference.model import Model, load_model, model_folder, served_member
-from jaxhar.inference.reading import Settings, read_for_model
-from jaxhar.inference.scale import probe_rows, scale_problem
+from jaxhar.inference.inputs import (
+    ArrayReader,
+    Settings,
+    array_readers,
+    array_recording,
+    by_stream,
+    example_blocks,
+    frame_channels,
+    read_for_model,
+)
+from jaxhar.inference.metadata import ModelMetadata, load_metadata
+from jaxhar.inference.model import Model, check_finite, load_model, model_folder, resolve_member
+from jaxhar.inference.recordings import predict_timelines
+from jaxhar.inference.smoothing import TimelineOptions, check_stride
 from jaxhar.inference.stream import WindowStream
 from jaxhar.inference.timeline import Segment, Timeline, unknown_label
-from jaxhar.inference.timelines import make_timelines
-from jaxhar.inference.usage import Usage, load_usage
+from jaxhar.inference.units import probe_rows, unit_problem
 from jaxhar.models.stages import LOGITS
 
-_DESCRIBING = ("channels", "units", "rate")
-_FEW = 8  # So many windows go through one by one, which costs less than a padded block.
-
-Restore = Callable[[Windows], Windows]
+_TIMELINE_KEYWORDS = tuple(field.name for field in fields(TimelineOptions))
+_ARRAY_KEYWORDS = ("channels", "units", "rate")
+_MAX_UNBATCHED = 8  # So few windows run faster one by one than in a padded batch.
 
 
 def load(run: str | os.PathLike[str], member: int | None = None) -> "Predictor":
-    """The model in a run folder, or in its `model/`: by default the deployed or first member."""
+    """Loads a trained model.
+
+    Args:
+      run: A run folder, or the folder `model` inside one.
+      member: The number of the member to load. The default is the deployed member if the run has
+        one, and otherwise the first.
+
+    Returns:
+      A `Predictor`, which classifies arrays, files and live samples.
+
+    Raises:
+      UserError: If the folder holds no model or no such member, or a file is damaged.
+    """
     folder = model_folder(user_path(run))
-    model, served = load_model(folder, member), served_member(folder, member)
-    return Predictor(model, load_usage(folder, served, model.task), served)
+    model, resolved = load_model(folder, member), resolve_member(folder, member)
+    return Predictor(model, load_metadata(folder, resolved, model.task), resolved)
 
 
 class Predictor:
-    """Takes raw samples. `channels`, `units` and `rate` are of its first stream, `inputs` of all.
+    """A trained model that takes raw samples.
 
-    Every method takes `channels`, `units` and `rate` for arrays that differ in those.
+    Attributes:
+      classes: The names of the classes, in the order of the probabilities.
+      inputs: The channels, units, rate and length of each input stream, by its name.
+      channels: The channel names of the first stream.
+      units: Their units, with "" for one that is not known.
+      rate: The first stream's rate in Hz, or None if the training data had none.
+      window: The samples in a window. For a model of whole clips, those in the median clip.
+      stride: The samples between windows in training.
+      whole_clips: Whether the model was trained on whole clips, as opposed to windows.
+      unknown: The label that a timeline gives where the model has no answer.
+      member: The member's number, or "deployed".
     """
 
-    def __init__(self, model: Model, usage: Usage, member: int | str) -> None:
-        self.model, self.usage, self.member = model, usage, member
+    def __init__(self, model: Model, metadata: ModelMetadata, member: int | str) -> None:
+        self.model, self.metadata, self.member = model, metadata, member
+        self.usage = metadata
         self.classes, self.inputs = model.task.classes, model.task.inputs
-        lead = next(iter(self.inputs.values()))
-        self.channels, self.units, self.rate = lead.channels, units_of(lead), lead.rate
-        self.window, self.stride = usage.pace.window, usage.pace.stride  # In samples.
-        self.whole_clips = bool(usage.pace.longest_clip)
-        self.unknown = unknown_label(self.classes)  # What a timeline says where it has no answer.
+        first = next(iter(self.inputs.values()))
+        self.channels, self.units, self.rate = first.channels, units_of(first), first.rate
+        self.window, self.stride = metadata.window_spec.window, metadata.window_spec.stride
+        self.whole_clips = bool(metadata.window_spec.longest_clip)
+        self.unknown = unknown_label(self.classes)
 
     def __repr__(self) -> str:
         shown = "classes", "channels", "units", "rate", "window", "stride"
         return f"Predictor({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
-    def predict(self, x: Any, **described: Any) -> np.ndarray:
-        """The likeliest class of each row of `predict_proba`."""
-        return np.array(self.classes)[self.predict_proba(x, **described).argmax(axis=1)]
+    def predict(
+        self, x: Any, *, channels: Any = None, units: Any = None, rate: Any = None
+    ) -> np.ndarray:
+        """Names the most likely class of each example. The arguments are those of `predict_proba`.
+
+        Returns:
+          Class names, `[examples]`.
+        """
+        probabilities = self.predict_proba(x, channels=channels, units=units, rate=rate)
+        return np.array(self.classes)[probabilities.argmax(axis=1)]
 
     def predict_proba(
         self, x: Any, *, channels: Any = None, units: Any = None, rate: Any = None
     ) -> np.ndarray:
-        """`[examples, classes]`, for `[windows, time, channels]`, a list of clips, the sliding
-        windows of `[time, channels]`, or a dict of any of these by stream.
+        """Computes the probability of each class.
+
+        Args:
+          x: Windows `[examples, time, channels]`; a list of clips `[time, channels]`; or one
+            recording `[time, channels]`, along which a window slides by `stride`. A model of
+            several streams takes a dict of these, with video as uint8
+            `[examples, frames, size, size, 3]`.
+          channels: The names of the columns of `x`, if they are not the model's `channels`.
+          units: Their units, if they are not the model's: one for each quantity or each channel.
+          rate: The rate of `x` in Hz, if it is not the model's. For several streams, each of these
+            three may be a dict.
+
+        Returns:
+          Probabilities `[examples, classes]`, in the order of `classes`.
         """
-        streams, intakes = self._described(x, channels, units, rate)
-        restore = self._restoring(intakes)
+        streams, readers = self._prepare_arrays(x, channels, units, rate)
+        restore = self._bandwidth_restorer(readers)
         parts: list[np.ndarray] = []
-        for windows in example_blocks(streams, self.inputs, intakes, self.usage.pace):
+        for windows in example_blocks(streams, self.inputs, readers, self.metadata.window_spec):
             if not parts:
-                self._warn_of_scale(windows)
-            resident = self._singly if len(windows) <= _FEW else self._by_blocks
+                self._warn_of_problems(windows)
+            resident = self._unbatched if len(windows) <= _MAX_UNBATCHED else self._batched
             parts.append(resident.streams(restore(windows))[LOGITS])
         probabilities = np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
-        if not (finite := np.isfinite(probabilities).all(axis=1)).all():
-            raise UserError(
-                f"The model's output for example {finite.argmin()} is not finite. Look there for "
-                "values far outside the training range."
-            )
+        check_finite(probabilities)
         return probabilities
 
     def timeline(self, source: Any, **settings: Any) -> list[Segment]:
-        """The rows that `predict` writes, for a path or for one recording as an array.
+        """Says which activity happened when, as the command `predict` does.
 
-        `settings` are the fields of `Choices` and, for a path, `labels` and the `data.` keys.
+        Args:
+          source: The path of a file, folder or zip, or one recording `[time, channels]`.
+          **settings: `min_confidence`, `smoothing`, `stride` and `any_scale`, which are the
+            command's flags. With a path, also `labels` and any `data.` key that says how to read
+            files, such as `pattern`. With an array, also `channels`, `units` and `rate`.
+
+        Returns:
+          Rows of `start, end, label, confidence, recording` that cover each recording.
         """
-        return [own for found in self.timelines(source, **settings) for own in found.segments]
+        return [row for found in self.timelines(source, **settings) for row in found.segments]
 
     def timelines(self, source: Any, **settings: Any) -> list[Timeline]:
-        """The same by recording, with each one's own labels and what its picture shows."""
-        names = [field.name for field in fields(Choices) if field.name in settings]
-        choices = Choices(**{name: settings.pop(name) for name in names})
+        """Like `timeline`, but returns one `Timeline` for each recording, for scores or figures."""
+        given = {name: settings.pop(name) for name in _TIMELINE_KEYWORDS if name in settings}
+        options = TimelineOptions(**given)
         if isinstance(source, str | os.PathLike):
-            labels = user_path(own) if (own := settings.pop("labels", None)) else None
-            return self.timelines_of(self.read(user_path(source), settings, labels), choices)
-        self._refuse_video("timeline of an array")
-        if others := set(settings) - set(_DESCRIBING):
-            known = [*(field.name for field in fields(Choices)), *_DESCRIBING]
-            raise UserError(f"An array takes no {min(others)}. {suggestion(min(others), known)}")
-        recording = arrays.recording_of(*self._described(source, **settings))
-        return self.timelines_of(Dataset("x", (recording,)), choices)
+            labels = user_path(path) if (path := settings.pop("labels", None)) else None
+            return self.dataset_timelines(self.read(user_path(source), settings, labels), options)
+        self._refuse_video("cannot make the timeline of an array")
+        if unknown := set(settings) - set(_ARRAY_KEYWORDS):
+            hint = suggestion(min(unknown), [*_TIMELINE_KEYWORDS, *_ARRAY_KEYWORDS])
+            raise UserError(f"The timeline of an array takes no setting {min(unknown)}. {hint}")
+        recording = array_recording(*self._prepare_arrays(source, **settings))
+        return self.dataset_timelines(Dataset("x", (recording,)), options)
 
     def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Dataset:
-        return read_for_model(path, self.model.task, self.usage, settings, labels)
+        """Reads files in the model's streams, channels, units and rates."""
+        return read_for_model(path, self.model.task, self.metadata, settings, labels)
 
-    def timelines_of(self, dataset: Dataset, choices: Choices) -> list[Timeline]:
-        return make_timelines(dataset, self.model.task, self.usage, self._by_blocks, choices)
+    def dataset_timelines(self, dataset: Dataset, options: TimelineOptions) -> list[Timeline]:
+        """Makes the timelines of recordings that `read` has returned."""
+        return predict_timelines(dataset, self.classes, self.metadata, self._batched, options)
 
     def stream(
         self,
@@ -121,43 +174,56 @@ class Predictor:
         rate: Any = None,
         stride: int | None = None,
     ) -> WindowStream:
-        """A stream whose `push(samples)` returns the windows that those samples complete."""
-        self._refuse_video("stream")
+        """Starts classifying live samples.
+
+        Args:
+          channels: As in `predict_proba`.
+          units: As in `predict_proba`.
+          rate: As in `predict_proba`.
+          stride: The samples between windows, at the model's rate. The default is `stride`.
+
+        Returns:
+          A stream whose `push(samples)` returns a result for each window that they complete.
+        """
+        self._refuse_video("cannot classify live samples")
         check_stride(stride)
-        intakes = arrays.intakes(self.inputs, channels, units, rate)
-        judge = partial(self._judge, self._restoring(intakes))
-        judge(self.model.task.blank())
-        return WindowStream(intakes, self.classes, judge, self.window, stride or self.stride)
+        readers = array_readers(self.inputs, channels, units, rate)
+        classify = partial(self._classify_window, self._bandwidth_restorer(readers))
+        classify(self.model.task.blank())  # Compiles now, so that the first window is not late.
+        return WindowStream(readers, self.classes, classify, self.window, stride or self.stride)
 
     @cached_property
-    def _by_blocks(self) -> Resident:
+    def _batched(self) -> Resident:
         return Resident(self.model.recipe, self.model.state)
 
     @cached_property
-    def _singly(self) -> Resident:
+    def _unbatched(self) -> Resident:
         return Resident(self.model.recipe, self.model.state, singly=True)
 
-    def _restoring(self, intakes: Mapping[str, arrays.Intake]) -> Restore:
-        spectra = self.usage.profile.spectra
-        shares = spectra.shares({name: own.recorded_rate for name, own in intakes.items()})
-        return partial(spectra.restored, shares=shares)
+    def _bandwidth_restorer(
+        self, readers: Mapping[str, ArrayReader]
+    ) -> Callable[[Windows], Windows]:
+        spectra = self.metadata.profile.spectra
+        rates = {name: reader.recorded_rate for name, reader in readers.items()}
+        return partial(spectra.restore, slow_streams=spectra.slow_streams(rates))
 
-    def _judge(self, restore: Restore, window: Windows) -> tuple[np.ndarray, bool]:
-        """Its first call compiles."""
+    def _classify_window(
+        self, restore: Callable[[Windows], Windows], window: Windows
+    ) -> tuple[np.ndarray, bool]:
         window = restore(window)
-        (probabilities,) = self._singly.streams(window)[LOGITS]
-        return probabilities, bool(self.usage.profile.strangeness(window)[0] <= 1)
+        (probabilities,) = self._unbatched.streams(window)[LOGITS]
+        return probabilities, bool(self.metadata.profile.novelty_score(window)[0] <= 1)
 
-    def _described(
+    def _prepare_arrays(
         self, x: Any, channels: Any = None, units: Any = None, rate: Any = None
-    ) -> tuple[dict[str, Any], dict[str, arrays.Intake]]:
-        channels = arrays.column_labels(x) if channels is None else channels
-        return arrays.by_stream(x, self.inputs), arrays.intakes(self.inputs, channels, units, rate)
+    ) -> tuple[dict[str, Any], dict[str, ArrayReader]]:
+        channels = frame_channels(x) if channels is None else channels
+        return by_stream(x, self.inputs), array_readers(self.inputs, channels, units, rate)
 
-    def _warn_of_scale(self, windows: Windows) -> None:
-        if problem := scale_problem(self.usage.profile, windows.take(probe_rows(len(windows)))):
+    def _warn_of_problems(self, windows: Windows) -> None:
+        if problem := unit_problem(self.metadata.profile, windows.take(probe_rows(len(windows)))):
             warnings.warn(f"x: {problem}", stacklevel=3)
 
-    def _refuse_video(self, wish: str) -> None:
+    def _refuse_video(self, limitation: str) -> None:
         if any(spec.frame_size for spec in self.inputs.values()):
-            raise UserError(f"A model of video has no {wish}. Use timeline(path) on its files.")
+            raise UserError(f"A model of video {limitation}. Use timeline(path) on video files.")

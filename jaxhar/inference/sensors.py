@@ -1,4 +1,4 @@
-"""Which channels measure one thing together, and how large that thing is in a window."""
+"""Groups a model's channels into sensors, and measures how large a sensor's values are."""
 
 import functools
 import re
@@ -13,69 +13,73 @@ from jaxhar.data.table.names import words
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.features.joints import find_skeleton
 
+TOTAL, MEAN, MOVEMENT = range(3)  # The columns of `Sensor.magnitudes`.
 _KINDS = re.compile("acc|gyr|mag")
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """The axes of one sensor, or all joints of a skeleton."""
+    """The axes of one sensor, or all the joints of a skeleton."""
 
     stream: str
     columns: tuple[int, ...]
     channels: tuple[str, ...]
     unit: str
-    kind: str  # Sensors of a kind are likely to share a unit.
-    axes: int = 0  # Of each joint, if it is a skeleton.
+    kind: str  # Sensors of one kind, such as all gyroscopes, are likely to share a unit.
+    joint_axes: int = 0  # 2 or 3 for a skeleton, and 0 for any other sensor.
 
     def values(self, windows: Windows) -> np.ndarray:
-        """`[windows, time, columns]`. Joints are measured from the window's mean point."""
-        x, real = windows.streams[self.stream][..., self.columns], real_steps(windows, self.stream)
-        if not self.axes:
+        """`[windows, time, columns]`. A skeleton is centred on its mean position in the window."""
+        x = windows.streams[self.stream][..., self.columns]
+        if not self.joint_axes:
             return x
-        joints = x.reshape(*x.shape[:2], -1, self.axes)
-        origin = joints.mean(axis=(1, 2), where=real[..., None, None], keepdims=True)
-        return (joints - origin).reshape(x.shape)
+        joints = x.reshape(*x.shape[:2], -1, self.joint_axes)
+        mask = sample_mask(windows, self.stream)[..., None, None]
+        return (joints - joints.mean(axis=(1, 2), where=mask, keepdims=True)).reshape(x.shape)
 
-    def sizes(self, windows: Windows) -> np.ndarray:
-        """`[windows, 3]` lengths of the vector: in all, of its steady part, and of the rest."""
-        x, real = self.values(windows).astype(float), real_steps(windows, self.stream)[..., None]
-        steady = np.square(x.mean(axis=1, where=real)).sum(axis=1)
-        moving = x.var(axis=1, where=real).sum(axis=1)
-        points = len(self.columns) // self.axes if self.axes else 1
-        return np.sqrt(np.stack([steady + moving, steady, moving], axis=1) / points)
+    def magnitudes(self, windows: Windows) -> np.ndarray:
+        """`[windows, 3]`: the root mean square of the vector, of its mean, and of what remains."""
+        x, mask = self.values(windows).astype(float), sample_mask(windows, self.stream)[..., None]
+        mean = np.square(x.mean(axis=1, where=mask)).sum(axis=1)
+        movement = x.var(axis=1, where=mask).sum(axis=1)
+        points = len(self.columns) // self.joint_axes if self.joint_axes else 1
+        return np.sqrt(np.stack([mean + movement, mean, movement], axis=1) / points)
 
 
-def real_steps(windows: Windows, stream: str) -> np.ndarray:
-    """`[windows, time]`, false at padding."""
+def sample_mask(windows: Windows, stream: str) -> np.ndarray:
+    """`[windows, time]`: true at real samples, and false at padding."""
     count, time = windows.streams[stream].shape[:2]
     return np.arange(time) < windows.lengths.get(stream, np.full(count, time))[:, None]
 
 
-def sensors_of(inputs: Mapping[str, InputSpec]) -> list[Sensor]:
-    """Every channel but a video's belongs to one."""
-    signals = (item for item in inputs.items() if not item[1].frame_size)
-    return [sensor for stream, spec in signals for sensor in _sensors(stream, spec)]
+def find_sensors(inputs: Mapping[str, InputSpec]) -> list[Sensor]:
+    """Assigns every channel, except a video's, to one sensor.
+
+    Saved models store statistics in the order of this list, so the grouping must not change.
+    """
+    signals = {stream: spec for stream, spec in inputs.items() if not spec.frame_size}
+    return [sensor for stream, spec in signals.items() for sensor in _stream_sensors(stream, spec)]
 
 
 @functools.cache
-def _sensors(stream: str, spec: InputSpec) -> list[Sensor]:
+def _stream_sensors(stream: str, spec: InputSpec) -> list[Sensor]:
     units = units_of(spec)
 
-    def sensor(columns: list[int], kind: str, axes: int = 0) -> Sensor:
+    def sensor(columns: list[int], kind: str, joint_axes: int = 0) -> Sensor:
         names = tuple(spec.channels[column] for column in columns)
-        return Sensor(stream, tuple(columns), names, units[columns[0]], kind, axes)
+        return Sensor(stream, tuple(columns), names, units[columns[0]], kind, joint_axes)
 
     joints = skeleton.joints if (skeleton := find_skeleton(spec.channels)) else ()
-    body, others = [column for joint in joints for column in joint], defaultdict(list)
+    body, groups = [column for joint in joints for column in joint], defaultdict(list)
     for column, name in enumerate(spec.channels):
         if column not in body:
-            others[_stem(name), units[column]].append(column)
-    found = [sensor(own, _kind(*key)) for key, own in others.items()]
-    return [sensor(body, "body", len(joints[0])), *found] if joints else found
+            groups[_stem(name), units[column]].append(column)
+    others = [sensor(columns, _kind(stem, unit)) for (stem, unit), columns in groups.items()]
+    return [sensor(body, "body", len(joints[0])), *others] if joints else others
 
 
 def _stem(channel: str) -> str:
-    """`acc` for `acc_x`, `AccX`, `accx` and `x_acc2`."""
+    """The name without its axis and digits: `acc` for `acc_x`, `AccX`, `accx` and `x_acc2`."""
     parts = [re.sub(r"\d", "", word) for word in words(channel)]
     return re.sub("[xyz]$", "", "".join(part for part in parts if part not in ("x", "y", "z")))
 

@@ -1,4 +1,4 @@
-"""Classifies samples as they come."""
+"""Classifies live samples as they arrive."""
 
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -10,127 +10,154 @@ from jaxhar.core.errors import UserError
 from jaxhar.data.recording import Dataset, Recording, Stream
 from jaxhar.data.resample import Resampler
 from jaxhar.data.windows import Windows, whole_recordings
-from jaxhar.inference.arrays import Intake, by_stream
+from jaxhar.inference.inputs import ArrayReader, by_stream
 
-Judge = Callable[[Windows], tuple[np.ndarray, bool]]  # Probabilities, and whether it is familiar.
+# Takes one window, and returns its probabilities and whether it is familiar.
+Classifier = Callable[[Windows], tuple[np.ndarray, bool]]
 
 
-class Result(NamedTuple):
-    """One window's. Times are seconds from the first sample, or samples without a rate."""
+class WindowResult(NamedTuple):
+    """The model's answer for one window.
+
+    Attributes:
+      start: Seconds from the first sample, or samples if there is no rate.
+      end: Likewise.
+      label: The most likely class.
+      confidence: Its probability.
+      probabilities: Those of all classes, `[classes]`.
+      familiar: False for input that is unlike the training data, whose label means little.
+    """
 
     start: float
     end: float
-    label: str  # The likeliest class, as from `predict`.
+    label: str
     confidence: float
-    probabilities: np.ndarray  # [classes]
-    familiar: bool  # False for input unlike the training data, whose label means little.
-
-
-class _Buffer:
-    """The samples of one stream that later windows need."""
-
-    def __init__(self, intake: Intake, pace: Fraction) -> None:
-        self.intake, self._pace = intake, pace  # Its samples for each of the leading stream's.
-        width, rates = len(intake.spec.channels), intake.convert.rates
-        self._resampler = Resampler(*rates, width) if rates else None
-        self._held, self._first = np.empty((0, width), np.float32), 0
-
-    def __len__(self) -> int:
-        return len(self._held)
-
-    def push(self, values: np.ndarray) -> None:
-        values = self.intake.convert.arranged(values)
-        self._add(self._resampler.push(values) if self._resampler else values)
-
-    def finish(self) -> None:
-        if self._resampler:
-            self._add(self._resampler.finish())
-
-    def _add(self, values: np.ndarray) -> None:
-        self._held = np.concatenate([self._held, values])
-
-    def window(self, start: int, stop: int) -> Stream | None:
-        """What goes with `start:stop` of the leading stream, if it has all come."""
-        first, last = (int(own * self._pace) - self._first for own in (start, stop))
-        if (last := max(last, first + 1)) > len(self._held):
-            return None
-        return Stream(self._held[first:last], self.intake.spec.channels)
-
-    def forget(self, start: int) -> None:
-        count = min(int(start * self._pace) - self._first, len(self._held))
-        self._held, self._first = self._held[count:].copy(), self._first + count
+    probabilities: np.ndarray
+    familiar: bool
 
 
 class WindowStream:
-    """Gives the windows that `predict_proba` gives for the whole recording, however it is cut."""
+    """Yields the windows that `predict_proba` would slide over all the samples pushed so far."""
 
     def __init__(
         self,
-        intakes: Mapping[str, Intake],
+        readers: Mapping[str, ArrayReader],
         classes: Sequence[str],
-        judge: Judge,
+        classify: Classifier,
         window: int,
         stride: int,
     ) -> None:
-        self._inputs = {name: own.spec for name, own in intakes.items()}
-        self._rate = next(iter(intakes.values())).rate
-        self._buffers = {name: _Buffer(own, self._pace(own)) for name, own in intakes.items()}
-        self._classes, self._judge, self._window, self._stride = classes, judge, window, stride
+        self._inputs = {name: reader.spec for name, reader in readers.items()}
+        self._rate = next(iter(readers.values())).rate
+        self._buffers = {name: _Buffer(reader, self._rate) for name, reader in readers.items()}
+        self._classes, self._classify = classes, classify
+        self._window, self._stride = window, stride
         self._start, self._finished = 0, False
-
-    def _pace(self, intake: Intake) -> Fraction:
-        ratio = intake.rate / self._rate if intake.rate and self._rate else 1
-        return Fraction(ratio).limit_denominator(10**6)
 
     @property
     def held(self) -> int:
-        """How many samples it keeps."""
+        """The number of samples that are kept for later windows."""
         return sum(map(len, self._buffers.values()))
 
-    def push(self, samples: Any) -> list[Result]:
-        """Takes `[time, channels]` or one sample, or a dict of those for some of several streams.
+    def push(self, samples: Any) -> list[WindowResult]:
+        """Adds samples. If they are refused, the stream stays as it was.
 
-        Returns the windows that they complete. After an error, it is as it was before.
+        Args:
+          samples: `[time, channels]`, or one sample `[channels]`. A model of several streams takes
+            a dict of these, which need not have every stream.
+
+        Returns:
+          A result for each window that these samples complete, which may be none.
         """
         if self._finished:
             raise UserError("This stream has finished. Start another with stream().")
-        some = isinstance(samples, Mapping) and samples.keys() <= self._inputs.keys()
-        given = samples if some else by_stream(samples, self._inputs)
-        checked = {name: self._checked(name, values) for name, values in given.items()}
-        for name, values in checked.items():
+        if not (isinstance(samples, Mapping) and samples.keys() <= self._inputs.keys()):
+            samples = by_stream(samples, self._inputs)
+        validated = {name: self._validate(name, values) for name, values in samples.items()}
+        for name, values in validated.items():
             self._buffers[name].push(values)
-        return self._completed()
+        return self._complete_windows()
 
-    def finish(self) -> list[Result]:
-        """Ends the stream, with the last windows that a change of rate was holding back."""
+    def finish(self) -> list[WindowResult]:
+        """Ends the stream.
+
+        Returns:
+          The results of any last windows that resampling was holding back.
+        """
         if not self._finished:
             for buffer in self._buffers.values():
                 buffer.finish()
         self._finished = True
-        return self._completed()
+        return self._complete_windows()
 
-    def _checked(self, name: str, values: Any) -> np.ndarray:
-        intake = self._buffers[name].intake
-        values = intake.floats(values, intake.name)
+    def _validate(self, name: str, values: Any) -> np.ndarray:
+        reader = self._buffers[name].reader
+        values = reader.to_floats(values, reader.name)
         if not values.size:
-            return values.reshape(0, len(intake.channels))
-        return intake.checked(values[None] if values.ndim == 1 else values)
+            return values.reshape(0, len(reader.channels))
+        return reader.validate(values[None] if values.ndim == 1 else values)
 
-    def _completed(self) -> list[Result]:
+    def _complete_windows(self) -> list[WindowResult]:
         results = []
         while result := self._result(self._start, self._start + self._window):
             results.append(result)
             self._start += self._stride
         for buffer in self._buffers.values():
-            buffer.forget(self._start)
+            buffer.drop_before(self._start)
         return results
 
-    def _result(self, start: int, stop: int) -> Result | None:
-        parts = {name: buffer.window(start, stop) for name, buffer in self._buffers.items()}
-        if len(streams := {name: own for name, own in parts.items() if own}) < len(parts):
-            return None
-        windows = whole_recordings(Dataset("x", (Recording("x", streams),)), self._inputs)
-        chances, familiar = self._judge(windows)
+    def _result(self, start: int, stop: int) -> WindowResult | None:
+        streams = {}
+        for name, buffer in self._buffers.items():
+            if (stream := buffer.window(start, stop)) is None:
+                return None
+            streams[name] = stream
+        window = whole_recordings(Dataset("x", (Recording("x", streams),)), self._inputs)
+        probabilities, familiar = self._classify(window)
+        label, confidence = self._classes[int(probabilities.argmax())], float(probabilities.max())
         rate = self._rate or 1
-        label = self._classes[int(chances.argmax())]
-        return Result(start / rate, stop / rate, label, float(chances.max()), chances, familiar)
+        return WindowResult(start / rate, stop / rate, label, confidence, probabilities, familiar)
+
+
+class _Buffer:
+    """The samples of one stream that later windows need.
+
+    Its methods count positions in samples of the model's first stream.
+    """
+
+    def __init__(self, reader: ArrayReader, first_rate: float | None) -> None:
+        self.reader = reader
+        ratio = reader.rate / first_rate if reader.rate and first_rate else 1
+        self._ratio = Fraction(ratio).limit_denominator(10**6)
+        width, rates = len(reader.spec.channels), reader.convert.rates
+        self._resampler = Resampler(*rates, width) if rates else None
+        self._samples, self._dropped = np.empty((0, width), np.float32), 0
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def push(self, values: np.ndarray) -> None:
+        values = self.reader.convert.arranged(values)
+        self._append(self._resampler.push(values) if self._resampler else values)
+
+    def finish(self) -> None:
+        if self._resampler:
+            self._append(self._resampler.finish())
+
+    def window(self, start: int, stop: int) -> Stream | None:
+        """The samples from `start` to `stop`, or None if some have yet to arrive."""
+        first = self._offset(start)
+        last = max(self._offset(stop), first + 1)
+        if last > len(self._samples):
+            return None
+        return Stream(self._samples[first:last], self.reader.spec.channels)
+
+    def drop_before(self, start: int) -> None:
+        count = min(self._offset(start), len(self._samples))
+        self._samples, self._dropped = self._samples[count:].copy(), self._dropped + count
+
+    def _offset(self, position: int) -> int:
+        return int(position * self._ratio) - self._dropped
+
+    def _append(self, values: np.ndarray) -> None:
+        self._samples = np.concatenate([self._samples, values])

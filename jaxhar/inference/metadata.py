@@ -1,0 +1,82 @@
+"""What a saved model records about its training data, beside its weights."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxhar.data.options import ReadOptions
+from jaxhar.inference.model import (
+    ModelFiles,
+    dataclass_from_json,
+    reporting_damage,
+    safetensors_bytes,
+)
+from jaxhar.inference.novelty import TrainingProfile
+from jaxhar.inference.windows import WindowSpec
+from jaxhar.models.task import Task
+
+_FILE = "usage.json"
+
+
+@dataclass(frozen=True, eq=False)
+class ModelMetadata:
+    """What predicting on new files needs to know about a member's training.
+
+    Attributes:
+      source: The data source that read the training files, such as "table".
+      read_options: The fields of the `ReadOptions` with which it read them.
+      notes: Notes to show beside any score, such as that the data was simulated.
+      people: The people who trained or validated the member.
+      window_spec: How the training examples were cut.
+      profile: Statistics of a sample of the training windows.
+    """
+
+    source: str
+    read_options: Mapping[str, Any]
+    notes: Sequence[str]
+    people: Sequence[str]
+    window_spec: WindowSpec
+    profile: TrainingProfile
+
+
+def metadata_files(by_member: Mapping[int | str, ModelMetadata]) -> dict[str, bytes]:
+    """The files to pass to `save_models`. Metadata that several members share is stored once."""
+    distinct = list(dict.fromkeys(by_member.values()))
+    profiles, entries = {}, []
+    for number, metadata in enumerate(distinct):
+        profile_file = f"profile_{number}.safetensors"
+        profiles[profile_file] = safetensors_bytes(metadata.profile.arrays)
+        entries.append(
+            {
+                "source": metadata.source,
+                "reading": metadata.read_options,
+                "notes": metadata.notes,
+                "people": metadata.people,
+                "pace": asdict(metadata.window_spec),
+                "profile": profile_file,
+            }
+        )
+    members = {member: distinct.index(metadata) for member, metadata in by_member.items()}
+    text = json.dumps({"members": members, "usages": entries}, indent=2, ensure_ascii=False)
+    return {_FILE: text.encode(), **profiles}
+
+
+def load_metadata(folder: Path, member: int | str, task: Task) -> ModelMetadata:
+    """Reads one member's metadata from a saved model."""
+    files = ModelFiles(folder)
+    with reporting_damage(folder / _FILE):
+        content = files.json(_FILE)
+        entry = content["usages"][content["members"][str(member)]]
+        metadata = ModelMetadata(
+            source=entry["source"],
+            read_options=asdict(ReadOptions(**entry["reading"])),
+            notes=list(entry["notes"]),
+            people=list(entry["people"]),
+            window_spec=dataclass_from_json(WindowSpec, entry["pace"]),
+            profile=TrainingProfile(task.inputs, files.arrays(entry["profile"])),
+        )
+    with reporting_damage(folder / entry["profile"]):
+        metadata.profile.validate(task.blank())
+    return metadata
