@@ -27,20 +27,20 @@ def main(argv: Sequence[str]) -> None:
     from jaxhar.engine.compilation import start_jax
     from jaxhar.inference.model import (
         DEPLOYED,
-        SAW_EVERYONE,
+        DEPLOYED_MODEL_NOTE,
         load_model,
         model_folder,
         saved_members,
     )
-    from jaxhar.inference.onnx.export import export_model
-    from jaxhar.inference.onnx.summary import export_summary
+    from jaxhar.onnx.export import check_output, export_model, export_summary
 
+    check_output(flags.output)
     start_jax()
     folder, output = model_folder(flags.workdir), flags.output
     model, members = load_model(folder, flags.member), saved_members(folder)
     print(export_summary(model.task, output, export_model(model, output)))
     if flags.member is None and members[0] == DEPLOYED:
-        print(f"note: {SAW_EVERYONE}")
+        print(f"note: {DEPLOYED_MODEL_NOTE}")
     elif flags.member is None and len(members) > 1:
         print(f"note: this is the first of the members {listing(members)}; see --member")
 

@@ -34,26 +34,24 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> None:
     flags, changes = parse_with_overrides(parser(), argv)
 
-    from jaxhar.report.timeline_files import Outputs, start_painter
-    from jaxhar.report.timeline_text import timeline_summary
+    from jaxhar.report.timeline import TimelineFiles, timeline_summary
 
-    outputs = Outputs(flags.output)
-    outputs.check(flags.input, flags.labels)
-    with start_painter() as painter:
-        from jaxhar.engine.compilation import start_jax
-        from jaxhar.inference.deciding import Choices
-        from jaxhar.inference.outcome import describe
-        from jaxhar.inference.predictor import load
+    files = TimelineFiles(flags.output)
+    files.check(flags.input, flags.labels)
 
-        start_jax()
-        predictor = load(flags.workdir, flags.member)
-        choices = Choices(flags.min_confidence, flags.smoothing, flags.stride, flags.any_scale)
-        settings = {key.removeprefix("data."): value for key, value in changes.items()}
-        dataset = predictor.read(flags.input, settings, flags.labels)
-        timelines = predictor.timelines_of(dataset, choices)
-        outcome = describe(timelines, predictor)
-        written = outputs.write(timelines, predictor.classes, outcome, painter)
-    print(timeline_summary(outcome, written))
+    from jaxhar.engine.compilation import start_jax
+    from jaxhar.inference.predictor import load
+    from jaxhar.inference.scores import summarise
+    from jaxhar.inference.smoothing import TimelineOptions
+
+    options = TimelineOptions(flags.min_confidence, flags.smoothing, flags.stride, flags.any_scale)
+    start_jax()
+    predictor = load(flags.workdir, flags.member)
+    settings = {key.removeprefix("data."): value for key, value in changes.items()}
+    dataset = predictor.read(flags.input, settings, flags.labels)
+    timelines = predictor.dataset_timelines(dataset, options)
+    summary = summarise(timelines, predictor)
+    print(timeline_summary(summary, files.write(timelines, predictor.classes, summary)))
 
 
 if __name__ == "__main__":

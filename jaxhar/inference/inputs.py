@@ -76,7 +76,7 @@ def _parse_settings(settings: Settings) -> dict[str, Any]:
     if unknown := sorted(set(settings) - set(defaults)):
         raise UserError(
             f"predict cannot set {listing(unknown)}. It takes only the keys data.KEY that say how "
-            f"to read files: {listing(sorted(defaults), most=len(defaults))}."
+            f"to read files: {listing(sorted(defaults), most=None)}."
         )
     parsed = {}
     for key, value in settings.items():
@@ -206,7 +206,9 @@ def array_readers(inputs: Inputs, channels: Any, units: Any, rate: Any) -> dict[
     for stream, spec in inputs.items():
         if not spec.frame_size:
             name = f"x[{stream!r}]" if len(inputs) > 1 else "x"
-            given = (v.get(stream) if isinstance(v, Mapping) else v for v in (channels, units, rate))
+            given = (
+                v.get(stream) if isinstance(v, Mapping) else v for v in (channels, units, rate)
+            )
             readers[stream] = _array_reader(name, spec, *given)
     return readers
 

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
@@ -17,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.core.files import atomic, write_json
+from jaxhar.core.files import atomic, checksum, json_checksum, write_json
 from jaxhar.core.formats import FORMAT, REMEDY, read_json, read_versioned
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.feed import as_batch
@@ -116,8 +115,8 @@ def save_models(
         _weights_file(member): safetensors_bytes(flatten_dict(dict(model.state), sep="/"))
         for member, model in models.items()
     } | dict(files or {})
-    checksums = {MODEL_JSON: _checksum(description)} | {
-        name: _checksum(json.loads(content) if name.endswith(".json") else content)
+    checksums = {MODEL_JSON: json_checksum(description)} | {
+        name: json_checksum(json.loads(content)) if name.endswith(".json") else checksum(content)
         for name, content in contents.items()
     }
     if source:
@@ -187,8 +186,7 @@ def resolve_member(folder: Path, member: int | None = None) -> int | str:
         return members[0]
     numbers = [number for number in members if number != DEPLOYED]
     if member not in numbers:
-        choices = listing(numbers, most=len(numbers))
-        raise UserError(f"{folder} has no member {member}. Choose from {choices}.")
+        raise UserError(f"{folder} has no member {member}. Choose from {listing(numbers, None)}.")
     return member
 
 
@@ -207,18 +205,18 @@ class ModelFiles:
         with reporting_damage(path):
             self.description = read_versioned(path)
             self.checksums = dict(self.description.pop("checksums", {}))
-        self._verify(MODEL_JSON, self.description)
+        self._verify(MODEL_JSON, json_checksum(self.description))
 
     def json(self, name: str) -> Any:
         content = read_json(self.path(name))
-        self._verify(name, content)
+        self._verify(name, json_checksum(content))
         return content
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         path = self.path(name)
         with reporting_damage(path):
             arrays = load_file(path)
-        self._verify(name, path.read_bytes())
+        self._verify(name, checksum(path.read_bytes()))
         return arrays
 
     def path(self, name: str) -> Path:
@@ -226,8 +224,8 @@ class ModelFiles:
             raise UserError(f"{path} is missing. {REMEDY}")
         return path
 
-    def _verify(self, name: str, content: Any) -> None:
-        if self.checksums and self.checksums.get(name) != _checksum(content):
+    def _verify(self, name: str, found: int) -> None:
+        if self.checksums and self.checksums.get(name) != found:
             raise UserError(
                 f"{self.folder / name} is damaged (it does not match its checksum). {REMEDY} If "
                 f"you changed it on purpose, delete the entry `checksums` in {MODEL_JSON}."
@@ -248,11 +246,6 @@ def dataclass_from_json(cls: type[T], entries: Mapping[str, Any]) -> T:
     """Builds a dataclass, turning lists into tuples. Every field is required, defaults or not."""
     values = {field.name: entries[field.name] for field in fields(cls)}  # type: ignore[arg-type]
     return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in values.items()})
-
-
-def _checksum(content: Any) -> int:
-    """JSON is summed by its parsed content, so that spacing and line ends do not matter."""
-    return zlib.crc32(content if isinstance(content, bytes) else json.dumps(content).encode())
 
 
 def _weights_file(member: int | str) -> str:

@@ -11,7 +11,7 @@ from jaxhar.data.table.spelling import identity
 from jaxhar.inference.model import DEPLOYED, DEPLOYED_MODEL_NOTE
 from jaxhar.inference.predictor import Predictor
 from jaxhar.inference.timeline import UNFAMILIAR, Segment, Timeline, unknown_label
-from jaxhar.numerics.metrics import class_scores
+from jaxhar.numerics.metrics import class_scores, macro_f1
 
 IOU_THRESHOLDS = (0.1, 0.25, 0.5, 0.75)
 
@@ -67,7 +67,7 @@ def score_timelines(timelines: Sequence[Timeline], classes: Sequence[str]) -> di
     return {
         "samples": int(confusion.sum()),
         "accuracy": float(np.trace(counts) / counts.sum()),
-        "macro_f1": float(per_class["f1"][present].mean()),
+        "macro_f1": macro_f1(confusion),
         "unknown": float(counts[:, numbers[unknown]].sum() / counts.sum()),
         "segments": sum(len(timeline.truth) for timeline in labelled),
         "segment_f1": dict(zip(map(str, IOU_THRESHOLDS), segment_f1, strict=True)),

@@ -1,4 +1,4 @@
-"""A small world whose activities can be sampled at any rate, and a model trained in it."""
+"""Simulated activities that can be sampled at any rate, and a model trained on them."""
 
 import csv
 
@@ -41,7 +41,7 @@ def write_columns(path, header, *columns, separator=","):
 
 def labels_at(segments, times):
     ends = [segment.end for segment in segments]
-    return np.array([own.label for own in segments])[np.searchsorted(ends, times, "right")]
+    return np.array([segment.label for segment in segments])[np.searchsorted(ends, times, "right")]
 
 
 def train(workdir, table, settings=None):
@@ -57,7 +57,9 @@ def people(tmp_path_factory):
     rows = [
         [f"p{person}", time, *values, label]
         for person in range(6)
-        for time, values, label in zip(*record([(own, 12) for own in MOVES], person), strict=True)
+        for time, values, label in zip(
+            *record([(label, 12) for label in MOVES], person), strict=True
+        )
     ]
     path = tmp_path_factory.mktemp("people") / "people.csv"
     return write_table(path, rows, ["subject", "time", *HEADER, "label"])

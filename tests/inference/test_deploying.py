@@ -27,13 +27,13 @@ def test_it_joins_a_finished_run_and_leaves_the_scores_alone(trained, people, tm
     assert DEPLOYED_NOTE in (run / "report.html").read_text()
     assert train(run, people) == metrics
 
-    plan, starts = [(own, 12) for own in MOVES], range(0, 300 - WINDOW + 1, STRIDE)
+    plan, starts = [(label, 12) for label in MOVES], range(0, 300 - WINDOW + 1, STRIDE)
     runs = np.reshape([record(plan, person)[1] for person in range(6)], (6, 3, 300, 6))
     means = np.mean([runs[:, :, at : at + WINDOW] for at in starts], axis=(0, 2, 3))
     for member, met in {None: 6, 0: 5}.items():
         scaling = load_model(run / "model", member).state["scale_signal"]
         np.testing.assert_allclose(scaling["mean"], means[:met].mean(axis=0), atol=1e-6)
-        assert jaxhar.load(run, member).usage.people == EVERYONE[:met]
+        assert jaxhar.load(run, member).metadata.people == EVERYONE[:met]
     assert_trees_close(load_model(run / "model", 0).state, load_model(trained / "model").state, 0)
 
 

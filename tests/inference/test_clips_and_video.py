@@ -57,13 +57,13 @@ def test_short_recordings_are_classified_whole(gestures, tmp_path):
         clips[label, frames] = gesture(label, frames, 50) * ([1.5] * 34 + [1])  # Nearer the camera.
         write_columns(tmp_path / f"{frames:02}.csv", [*NAMED, "grip"], *clips[label, frames].T)
     timelines = model.timelines(tmp_path)
-    found = [segment[:3] for own in timelines for segment in own.segments]
+    found = [segment[:3] for timeline in timelines for segment in timeline.segments]
     assert found == [(0, 7, "left"), (0, 15, "left"), (0, 24, "right")]
     assert "works in samples" in describe(timelines, model)["notes"][0]
-    lists = {name: [streams(own)[name] for own in clips.values()] for name in model.inputs}
+    lists = {name: [streams(clip)[name] for clip in clips.values()] for name in model.inputs}
     assert model.predict(lists).tolist() == ["left", "right", "left"]
-    own_layout = describe(model.timelines(folder), model)
-    assert (len(own_layout["recordings"]), own_layout["scores"]["accuracy"]) == (36, 1)
+    summary = describe(model.timelines(folder), model)
+    assert (len(summary["recordings"]), summary["scores"]["accuracy"]) == (36, 1)
 
 
 def test_a_long_recording_slides_and_streams(gestures):
@@ -77,7 +77,7 @@ def test_a_long_recording_slides_and_streams(gestures):
     assert not stream.push({"body": long["body"]})
     results = stream.push({"grip": long["grip"]})
     offline = model.predict_proba(long)
-    np.testing.assert_allclose([own.probabilities for own in results], offline, atol=1e-5)
+    np.testing.assert_allclose([result.probabilities for result in results], offline, atol=1e-5)
 
 
 def test_a_skeleton_in_another_unit_is_refused(gestures):
@@ -105,7 +105,7 @@ def test_short_videos_are_classified_whole_and_long_ones_slide(tmp_path):
     write_clip(tmp_path / "new/b.mp4", film([0] * 45 + [1] * 45, 8))
     truth = write_columns(tmp_path / "t.csv", ["file", "label"], ["a.mp4"], ["green"])
     short, long = timelines = model.timelines(tmp_path / "new", labels=truth)
-    assert [own[:3] for own in short.segments] == [(0, 0.5, "green")]
+    assert [segment[:3] for segment in short.segments] == [(0, 0.5, "green")]
     assert labels_at(long.segments, [0, 1.2, 1.8, 2.99]).tolist() == ["red"] * 2 + ["green"] * 2
     assert describe(timelines, model)["scores"]["samples"] == 15
     with pytest.raises(UserError, match=r"Use timeline\(path\)"):
@@ -115,5 +115,5 @@ def test_short_videos_are_classified_whole_and_long_ones_slide(tmp_path):
 def test_parts_of_a_clip_get_their_own_frames(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", brightening(20))
     shares = np.array([[0, 5], [2, 7], [15, 20]]) / 20
-    levels = [own[:, 8, 8, 0] for own in sample_parts(clip, shares, 3, 16)]
+    levels = [part[:, 8, 8, 0] for part in sample_parts(clip, shares, 3, 16)]
     np.testing.assert_allclose(levels, 20 + 10 * (20 * shares[:, :1] + [0, 2, 4]), atol=4)

@@ -7,7 +7,6 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.resample import resample
-from jaxhar.inference.deciding import Answers, Choices, decide
 from jaxhar.inference.outcome import describe
 from jaxhar.inference.predictor import Predictor
 from jaxhar.inference.timeline import GAP, TOO_SHORT, UNFAMILIAR
@@ -29,9 +28,9 @@ from tests.inference.conftest import (
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_it_finds_every_activity_and_its_edges(model, seed):
     segments = model.timeline(record(seed=seed)[1])
-    assert [own.label for own in segments] == [label for label, _ in PLAN]
+    assert [segment.label for segment in segments] == [label for label, _ in PLAN]
     ends = np.cumsum([seconds for _, seconds in PLAN])
-    np.testing.assert_allclose([own.end for own in segments], ends, atol=0.25)
+    np.testing.assert_allclose([segment.end for segment in segments], ends, atol=0.25)
     assert segments[0].start == 0
     assert all(a.end == b.start for a, b in pairwise(segments))
 
@@ -59,7 +58,7 @@ def test_what_is_unlike_the_training_data_is_unknown(model, fault):
         "shaking": part + 0.8 * np.sin(2 * np.pi * 9 * times[:250, None]),
     }[fault]
     (timeline,) = model.timelines(values)
-    assert [own.label for own in timeline.segments] == [WALK, "unknown", WALK]
+    assert [segment.label for segment in timeline.segments] == [WALK, "unknown", WALK]
     assert timeline.segments[1][:2] == pytest.approx((10, 20), abs=1)
     assert list(timeline.unanswered) == [UNFAMILIAR]
 
@@ -70,23 +69,25 @@ def test_gaps_and_scraps_are_unknown_and_the_times_stay_true(model, tmp_path):
     kept = np.r_[:250, 300:310, 400:1000]
     path = write_columns(tmp_path / "a.csv", ["time", *HEADER], 500 + times[kept], *values[kept].T)
     (timeline,) = model.timelines(path)
-    assert [own.end for own in timeline.segments] == [1, 10, 16, 28, 36, 40]
-    assert [own.label for own in timeline.segments] == ["unknown", WALK] * 3
+    assert [segment.end for segment in timeline.segments] == [1, 10, 16, 28, 36, 40]
+    assert [segment.label for segment in timeline.segments] == ["unknown", WALK] * 3
     assert timeline.unanswered == pytest.approx({GAP: 14.6, TOO_SHORT: 0.4})
 
 
 def test_a_recording_of_under_a_window(model):
     values = record([(RUN, 1)])[1]
-    assert [own[:3] for own in model.timeline(values)] == [(0, 1, RUN)]
+    assert [segment[:3] for segment in model.timeline(values)] == [(0, 1, RUN)]
     with pytest.raises(UserError, match=r"has 9 samples .* window of 32"):
         model.timeline(values[:9])
 
 
 def test_the_least_confidence_and_the_smoothing_can_be_set(model):
     values = record()[1]
-    assert [own[2:4] for own in model.timeline(values, min_confidence=1)] == [("unknown", 0)]
+    assert [segment[2:4] for segment in model.timeline(values, min_confidence=1)] == [
+        ("unknown", 0)
+    ]
     smooth = model.timeline(values, smoothing=20, min_confidence=0, stride=8)
-    assert [own.label for own in smooth] == [REST, RUN, WALK, REST]
+    assert [segment.label for segment in smooth] == [REST, RUN, WALK, REST]
     with pytest.raises(UserError, match="Give 0 to 1"):
         model.timeline(values, min_confidence=50)
 
@@ -111,7 +112,7 @@ def test_a_scale_that_cannot_be_right_is_refused(model, tmp_path, factors, messa
 
 @pytest.mark.parametrize("label", MOVES)
 def test_one_activity_alone_is_never_refused(model, label):
-    assert [own.label for own in model.timeline(record([(label, 20)])[1])] == [label]
+    assert [segment.label for segment in model.timeline(record([(label, 20)])[1])] == [label]
 
 
 def test_scores_are_those_of_the_samples(model, tmp_path):
@@ -120,25 +121,25 @@ def test_scores_are_those_of_the_samples(model, tmp_path):
     truth = np.where((times > 2) & (times < 4), "", np.roll(labels, 10))
     columns = times, *values.T, truth, ["P1"] * len(times)
     path = write_columns(tmp_path / "a.csv", ["time", *HEADER, "activity", "user"], *columns)
-    outcome = describe(timelines := model.timelines(path), model)
-    pair = [own[truth != ""] for own in (truth, labels_at(timelines[0].segments, times + 1e-6))]
-    scores = outcome["scores"]
+    summary = describe(timelines := model.timelines(path), model)
+    pair = [array[truth != ""] for array in (truth, labels_at(timelines[0].segments, times + 1e-6))]
+    scores = summary["scores"]
     assert scores["accuracy"] == pytest.approx(accuracy_score(*pair))
     assert scores["macro_f1"] == pytest.approx(f1_score(*pair, labels=[*MOVES], average="macro"))
     assert scores["unknown"] == pytest.approx(np.mean(pair[1] == "unknown"))
     assert scores["segment_f1"]["0.1"] == 2 * 5 / (6 + 5)  # The hole parts one true segment.
-    assert outcome["notes"] == [
+    assert summary["notes"] == [
         "not a score on unseen people: the model was trained or validated on P1"
     ]
 
 
 def test_a_class_called_unknown_stays_apart_from_having_no_answer(model):
-    classes = tuple("Unknown" if own == WALK else own for own in model.classes)
+    classes = tuple("Unknown" if name == WALK else name for name in model.classes)
     task = replace(model.model.task, classes=classes)
-    renamed = Predictor(replace(model.model, task=task), model.usage, 0)
+    renamed = Predictor(replace(model.model, task=task), model.metadata, 0)
     values = record([(WALK, 20)])[1]
     values[250:] = 0
-    assert [own.label for own in renamed.timeline(values)] == ["Unknown", "no answer"]
+    assert [segment.label for segment in renamed.timeline(values)] == ["Unknown", "no answer"]
 
 
 def test_a_lower_rate_is_made_up_for_in_files_arrays_and_streams_alike(model, tmp_path):
@@ -146,18 +147,10 @@ def test_a_lower_rate_is_made_up_for_in_files_arrays_and_streams_alike(model, tm
     path = write_columns(tmp_path / "slow.csv", ["time", *HEADER], times, *values.T)
     (note,) = describe(timelines := model.timelines(path), model)["notes"]
     assert "recorded at 12.5 Hz, below the model's 25 Hz" in note
-    assert [own[:4] for own in timelines[0].segments] == [
-        own[:4] for own in model.timeline(values, rate=12.5)
+    assert [segment[:4] for segment in timelines[0].segments] == [
+        segment[:4] for segment in model.timeline(values, rate=12.5)
     ]
     offline, stream = model.predict_proba(values, rate=12.5), model.stream(rate=12.5)
-    streamed = [own.probabilities for own in stream.push(values) + stream.finish()]
+    streamed = [result.probabilities for result in stream.push(values) + stream.finish()]
     np.testing.assert_allclose(streamed, offline, atol=1e-5)
     assert abs(offline - model.predict_proba(resample(values, 12.5, 25))).max() > 1e-3
-
-
-def test_without_smoothing_every_window_has_its_say():
-    spans = np.c_[np.arange(5), np.arange(5) + 1]
-    chances = np.array([[0.9, 0.1], [0.35, 0.65], [0.9, 0.1], [0.9, 0.1], [0.9, 0.1]])
-    answers = Answers(spans, chances, np.array([0, 0, 0, 2, 0]))
-    found = decide(answers, np.zeros((5, 1)), Choices(smoothing=0))
-    assert [own[:2] for own in found] == [(1, 0), (2, 1), (3, 0), (4, -1), (5, 0)]

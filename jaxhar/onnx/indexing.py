@@ -1,6 +1,7 @@
-"""Rules for reading and writing at computed places.
+"""Rules for JAX primitives that read or write at computed indices.
 
-ONNX fails on an index out of range, where JAX clamps it, fills the result or drops the write.
+ONNX fails on an index that is out of range, whereas JAX clamps it, fills the result or drops the
+write. These rules keep JAX's behaviour.
 """
 
 import math
@@ -11,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxhar.inference.onnx.interpreter import Interpreter, Rule, Step
-from jaxhar.inference.onnx.values import Shape, UnsupportedError, Value
+from jaxhar.onnx.graph import Shape, UnsupportedError, Value
+from jaxhar.onnx.interpreter import Interpreter, Rule, Step
 
 _Mode = lax.GatherScatterMode
 
@@ -26,8 +27,8 @@ def _gather(g: Interpreter, step: Step, x: Value, indices: Value) -> Value:
     groups = [*([axis] for axis in before), cut, *([axis] for axis in after)]
     merged = tuple(math.prod(x.shape[axis] for axis in group) for group in groups)
     table = g.reshape(g.transpose(x, [*before, *cut, *after]), merged)
-    places = g.call(lambda indices: _places(indices, step, x.shape, cut), indices)
-    taken = g.op("Gather", table, places, axis=len(before))
+    positions = g.call(lambda indices: _flat_indices(indices, step, x.shape, cut), indices)
+    taken = g.op("Gather", table, positions, axis=len(before))
 
     dropped = *numbers.collapsed_slice_dims, *numbers.operand_batching_dims
     kept = [axis for axis in axes if axis not in dropped]
@@ -49,22 +50,22 @@ def _gather(g: Interpreter, step: Step, x: Value, indices: Value) -> Value:
     return g.call(filled, taken, indices)
 
 
-def _places(indices: jax.Array, step: Step, shape: Shape, cut: list[int]) -> jax.Array:
-    """Where each slice's values lie in the merged axes `cut`: `[*slices, *their sizes there]`."""
+def _flat_indices(indices: jax.Array, step: Step, shape: Shape, cut: list[int]) -> jax.Array:
+    """The index of each slice's values in the merged axes `cut`: `[*slices, *sizes along cut]`."""
     numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
     paired = numbers.operand_batching_dims, numbers.start_indices_batching_dims
     counts_along = dict(zip(*paired, strict=True))
     rank = indices.ndim - 1
     whole = (*indices.shape[:-1], *(sizes[axis] for axis in cut))
-    places: Any = None
-    for own, axis in enumerate(cut, rank):
-        place = lax.broadcasted_iota(np.int32, whole, counts_along.get(axis, own))
+    positions: Any = None
+    for slice_axis, axis in enumerate(cut, rank):
+        position = lax.broadcasted_iota(np.int32, whole, counts_along.get(axis, slice_axis))
         if axis in numbers.start_index_map:
             start = lax.index_in_dim(indices, numbers.start_index_map.index(axis), rank, False)
             start = lax.clamp(0, start, shape[axis] - sizes[axis])
-            place += lax.broadcast_in_dim(start, whole, range(rank))
-        places = place if places is None else places * shape[axis] + place
-    return places
+            position += lax.broadcast_in_dim(start, whole, range(rank))
+        positions = position if positions is None else positions * shape[axis] + position
+    return positions
 
 
 def _dynamic_slice(g: Interpreter, step: Step, x: Value, *starts: Value) -> Value:
@@ -75,32 +76,32 @@ def _dynamic_slice(g: Interpreter, step: Step, x: Value, *starts: Value) -> Valu
     return x
 
 
-def _numbered(shape: Shape) -> jax.Array:
+def _flat_positions(shape: Shape) -> jax.Array:
     return lax.iota(np.int32, math.prod(shape)).reshape(shape)
 
 
-def _write(g: Interpreter, x: Value, places: Value, updates: Value, reduction: str) -> Value:
-    """Writes at `places` of the flattened `x`. The place -1 is a spare one, which is dropped."""
-    flat, places, updates = (
-        g.reshape(g.numeric(own), (math.prod(own.shape),)) for own in (x, places, updates)
+def _write(g: Interpreter, x: Value, positions: Value, updates: Value, reduction: str) -> Value:
+    """Writes at `positions` of the flattened `x`. A write at -1 is dropped."""
+    flat, positions, updates = (
+        g.reshape(g.numeric(v), (math.prod(v.shape),)) for v in (x, positions, updates)
     )
     written = g.op(
-        "ScatterElements", g.op("Pad", flat, [0, 1]), places, updates, reduction=reduction
+        "ScatterElements", g.op("Pad", flat, [0, 1]), positions, updates, reduction=reduction
     )
     return g.reshape(g.op("Slice", written, [0], [-1]), x.shape)
 
 
-def _dynamic_update(g: Interpreter, _: Step, x: Value, update: Value, *starts: Value) -> Value:
-    def places(*starts: jax.Array) -> jax.Array:
+def _dynamic_update(g: Interpreter, step: Step, x: Value, update: Value, *starts: Value) -> Value:
+    def positions(*starts: jax.Array) -> jax.Array:
         return lax.dynamic_slice(
-            _numbered(x.shape), [jnp.maximum(s, 0) for s in starts], update.shape
+            _flat_positions(x.shape), [jnp.maximum(s, 0) for s in starts], update.shape
         )
 
-    return _write(g, x, g.call(places, *starts), update, "none")
+    return _write(g, x, g.call(positions, *starts), update, "none")
 
 
 def _scatter(reduction: str) -> Rule:
-    """A scatter writes where the same gather would read."""
+    """A scatter writes at the positions that the matching gather would read."""
 
     def rule(g: Interpreter, step: Step, x: Value, indices: Value, updates: Value) -> Value:
         if reduction == "none" and step.params["update_jaxpr"] is not None:
@@ -111,10 +112,12 @@ def _scatter(reduction: str) -> Rule:
         sizes = [1 if axis in dropped else next(window) for axis in range(len(x.shape))]
         mode = "clip" if step.params["mode"] == _Mode.CLIP else "fill"
 
-        def places(indices: jax.Array) -> jax.Array:
-            return lax.gather(_numbered(x.shape), indices, numbers, sizes, mode=mode, fill_value=-1)
+        def positions(indices: jax.Array) -> jax.Array:
+            return lax.gather(
+                _flat_positions(x.shape), indices, numbers, sizes, mode=mode, fill_value=-1
+            )
 
-        return _write(g, x, g.call(places, indices), updates, reduction)
+        return _write(g, x, g.call(positions, indices), updates, reduction)
 
     return rule
 

@@ -12,21 +12,21 @@ def hiss(count, seed):
 
 
 def band(x, low, high):
-    """Each window's power between these shares of the rate."""
-    shares, power = signal.periodogram(x, window="hann", axis=1)
-    return power[:, (shares > low) & (shares < high)].mean(axis=(1, 2))
+    """Each window's power between these fractions of the rate."""
+    frequencies, power = signal.periodogram(x, window="hann", axis=1)
+    return power[:, (frequencies > low) & (frequencies < high)].mean(axis=(1, 2))
 
 
 @pytest.mark.parametrize("length", [128, 90])
 def test_each_window_gets_back_its_own_high_band_and_keeps_its_low_one(length):
-    real, scale = np.tile(np.arange(128) < length, (300, 1)), np.ones(2)
-    restore = fit_restorer(log_powers(hiss(300, 0), real), scale, 128, 0.5)
+    mask, scale = np.tile(np.arange(128) < length, (300, 1)), np.ones(2)
+    restore = fit_restorer(log_powers(hiss(300, 0), mask), scale, 128, 0.5)
     full = hiss(40, 1)
-    slow = signal.resample(signal.resample(full, 64, axis=1), 128, axis=1) * real[:40, :, None]
-    restored = restore(slow, real[:40])
+    slow = signal.resample(signal.resample(full, 64, axis=1), 128, axis=1) * mask[:40, :, None]
+    restored = restore(slow, mask[:40])
     assert not restored[:, length:].any()
-    np.testing.assert_allclose(restore(slow[:1], real[:1]), restored[:1], atol=1e-5)
-    full, slow, restored = (own[:, :length] for own in (full, slow, restored))
+    np.testing.assert_allclose(restore(slow[:1], mask[:1]), restored[:1], atol=1e-5)
+    full, slow, restored = (x[:, :length] for x in (full, slow, restored))
     assert (band(slow, 0.3, 0.5) < 0.01 * band(full, 0.3, 0.5)).all()
     assert np.median(abs(np.log(band(restored, 0.3, 0.5) / band(full, 0.3, 0.5)))) < 0.4
     np.testing.assert_allclose(band(restored, 0, 0.12), band(slow, 0, 0.12), rtol=0.3)

@@ -15,12 +15,12 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.cli import exit_status
 from jaxhar.data.windows import Windows
 from jaxhar.inference.model import load_model, save_models
-from jaxhar.inference.onnx import translate
+from jaxhar.onnx.ops import RULES
 from jaxhar.inference.onnx.check import difference, open_session, plausible_inputs
 from jaxhar.inference.onnx.signature import metadata
 from jaxhar.models.catalog import model_source
 from jaxhar.models.task import Task
-from tests.export.untrained import CLIPS, WINDOWS, untrained
+from tests.onnx.untrained import CLIPS, WINDOWS, untrained
 
 LABELS = ("<b>walk</b>", "=1+1", 'gehen "ü"')
 SIGNAL = replace(CLIPS, padded=False)
@@ -51,14 +51,17 @@ def export(capsys, tmp_path, monkeypatch):
     return run
 
 
-def test_the_manuals_example_runs_and_equals_the_model(workdir, export):
+def test_the_file_describes_itself_and_equals_the_model(workdir, export):
     printed = export(workdir)
     assert "signal float32 [batch, 22, 2]: a (g), b at 20 Hz" in printed
     assert "members 0, 2" in printed
     assert float(re.search(r"difference in probability (\S+)", printed)[1]) < 1e-5
-    manual = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := {})
-    assert names["about"] == {
+    session = open_session("model.onnx")
+    stored = session.get_modelmeta().custom_metadata_map
+    about = {key: json.loads(value) for key, value in stored.items()}
+    x = np.random.default_rng(0).random((4, 22, 2), np.float32)
+    (probabilities,) = session.run(None, {"signal": x})
+    assert about == {
         "format": 1,
         "labels": list(LABELS),
         "streams": ["signal"],
@@ -67,9 +70,8 @@ def test_the_manuals_example_runs_and_equals_the_model(workdir, export):
         "units": ["g", ""],
         "window": 22,
     }
-    expected = load_model(workdir / "model").predict_proba(Windows({"signal": names["x"]}, {}))
-    np.testing.assert_allclose(names["probabilities"], expected, atol=1e-5)
-    assert names["labels"] == [LABELS[place] for place in expected.argmax(axis=1)]
+    expected = load_model(workdir / "model").predict_proba(Windows({"signal": x}, {}))
+    np.testing.assert_allclose(probabilities, expected, atol=1e-5)
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
     assert onnx.load("model.onnx").ir_version == 8
 
@@ -109,10 +111,11 @@ def test_clips_are_checked_at_unequal_lengths():
 def test_a_wrong_translation_fails_the_check_and_keeps_the_old_file(
     workdir, export, monkeypatch, operator, message
 ):
-    monkeypatch.setitem(translate._RULES, "max", lambda g, _, a, b: g.op(operator, a, b))
-    Path("model.onnx").write_text("old")
+    export(workdir)
+    earlier = Path("model.onnx").read_bytes()
+    monkeypatch.setitem(RULES, "max", lambda g, _, a, b: g.op(operator, a, b))
     assert message in export(workdir, status=2)
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"model.onnx": "old"}
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.onnx": earlier}
 
 
 def test_the_check_allows_rounding_but_no_bias_even_where_a_model_is_certain():
@@ -164,3 +167,15 @@ def test_bad_flags_are_refused_and_nothing_is_lost(workdir, export, tmp_path):
 def test_without_the_extra_it_says_what_to_install(workdir, export, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install '.[export]'" in export(workdir, status=2)
+
+
+def test_it_replaces_its_own_file_and_no_other(workdir, export):
+    export(workdir)
+    first = onnx.load("model.onnx")
+    export(workdir, "--member", 2)
+    assert onnx.load("model.onnx") != first
+    first.producer_name = "pytorch"
+    for foreign in (first.SerializeToString(), b"notes"):
+        Path("model.onnx").write_bytes(foreign)
+        assert "was not written by this command" in export("no run is read first", status=2)
+        assert Path("model.onnx").read_bytes() == foreign

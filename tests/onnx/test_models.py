@@ -18,8 +18,9 @@ from jaxhar.inference.onnx.signature import as_windows
 from jaxhar.models.catalog import MODELS, build_recipe
 from jaxhar.models.stages import Training, separate
 from jaxhar.models.task import Task
+from jaxhar.numerics import backend
 from tests.clips import NAMED
-from tests.export.untrained import CLASSES, CLIPS, WINDOWS, untrained
+from tests.onnx.untrained import CLASSES, CLIPS, WINDOWS, untrained
 from tests.models.test_contract import small
 
 FLAX_MODEL = str(Path(__file__).with_name("flax_model.py"))
@@ -32,7 +33,7 @@ PLAIN = {"filters": (2,), "smoothing": 0.0, "select": False}
 def assert_exports(model, atol=2e-5):
     proto, inputs = to_onnx(model), plausible_inputs(model)
     onnx.checker.check_model(proto, full_check=True)
-    assert [(own.domain, own.version) for own in proto.opset_import] == [("", 18)]
+    assert [(opset.domain, opset.version) for opset in proto.opset_import] == [("", 18)]
     expected = model.predict_proba(as_windows(model.task, inputs))
     assert expected.std(axis=0).max() > max(2e-3, 10 * atol)  # The answers depend on the input.
     session = open_session(proto.SerializeToString())
@@ -48,9 +49,8 @@ def fitted(settings, **inputs):
     windows = as_windows(task, plausible_inputs(model))
     rows = np.arange(len(windows))
     data = as_batch(windows, rows % 3)
-    member = Member(
-        0, rows.repeat(2), rows[:0], np.tile([0, 1], len(rows)), hyper
-    )  # Learnt by heart.
+    # Each window is in both folds, so the model learns it by heart.
+    member = Member(0, rows.repeat(2), rows[:0], np.tile([0, 1], len(rows)), hyper)
     (result,) = train_population(recipe, data, [member])
     return replace(model, state=result.state)
 
@@ -76,3 +76,10 @@ def test_every_model_on_padded_clips(name, shallow_mobilenet):
 )
 def test_other_inputs(settings, inputs):
     assert_exports(untrained(settings, **inputs))
+
+
+def test_the_file_is_the_same_whatever_hardware_exports_it():
+    model = untrained(small("gru") | {"layers": 1}, x=WINDOWS)
+    with backend.use(backend.ACCELERATOR):
+        on_an_accelerator = to_onnx(model)
+    assert on_an_accelerator == to_onnx(model)

@@ -24,7 +24,7 @@ def test_it_says_what_it_takes(trained):
 
 
 def test_windows_get_the_runs_own_predictions(model, trained):
-    values = record([(own, 12) for own in MOVES], seed=5)[1]
+    values = record([(label, 12) for label in MOVES], seed=5)[1]
     rows = list(csv.DictReader((trained / "predictions.csv").read_text().splitlines()))
     windows = np.stack([values[round(25 * float(row["start"])) :][:WINDOW] for row in rows])
     assert model.predict(windows).tolist() == [row["predicted"].lstrip("'") for row in rows]
@@ -50,10 +50,10 @@ def test_a_stream_equals_the_offline_windows_however_it_is_cut(model, rate):
     offline = model.predict_proba(values, **form)
     drawn = np.sort(np.random.default_rng(0).integers(0, len(values), 40))
     results = [pushed(model.stream(**form), values, cuts) for cuts in ([], drawn, len(values))]
-    whole, *others = ([own.probabilities for own in each] for each in results)
+    whole, *others = ([r.probabilities for r in run] for run in results)
     np.testing.assert_allclose(whole, offline, atol=1e-5)
     np.testing.assert_array_equal(others, [whole, whole])
-    assert [own.label for own in results[0]] == model.predict(values, **form).tolist()
+    assert [r.label for r in results[0]] == model.predict(values, **form).tolist()
     assert results[0][2][:2] == (24 / 25, 56 / 25)
 
 
@@ -64,7 +64,7 @@ def test_a_stream_keeps_little_and_survives_bad_input(model):
         assert stream.held < WINDOW
         with pytest.raises(UserError, match="NaN"):
             stream.push(sample * np.nan)
-    assert [own.start for own in results] == [0, 2, 4, 6, 8, 10, 12]
+    assert [r.start for r in results] == [0, 2, 4, 6, 8, 10, 12]
     assert (results[0].familiar, results[-1].familiar) == (True, False)
 
 

@@ -25,12 +25,12 @@ TIMES, VALUES, LABELS = record([(REST, 2), (WALK, 2)])
 
 @pytest.fixture
 def read(model):
-    """Reads as a model would whose training files were read with `habits`."""
+    """Reads as a model would whose training files were read with the options `saved`."""
 
-    def read(path, habits=(), inputs=None, source="table", labels=None, **given):
-        usage = replace(model.usage, reading=dict(habits), source=source)
+    def read(path, saved=(), inputs=None, source="table", labels=None, **given):
+        metadata = replace(model.metadata, read_options=dict(saved), source=source)
         task = replace(model.model.task, inputs=inputs or model.inputs)
-        return read_for_model(path, task, usage, given, labels).recordings
+        return read_for_model(path, task, metadata, given, labels).recordings
 
     return read
 
@@ -71,14 +71,14 @@ def test_the_user_overrules_them(read, tmp_path):
 
 
 def test_paths_give_labels_where_they_are_classes_and_no_file_is_dropped(read, tmp_path):
-    habits = {"pattern": "{label}/{subject}_{recording}.csv"}
+    saved = {"pattern": "{label}/{subject}_{recording}.csv"}
     for name in (f"{WALK}/ann_1.csv", f"{RUN}/ann_1.csv"):
         write_columns(tmp_path / name, HEADER, *VALUES.T)
-    found = read(tmp_path, habits)
-    assert [(own.subject, own.runs[0].label) for own in found] == [("ann", RUN), ("ann", WALK)]
+    found = read(tmp_path, saved)
+    assert [(r.subject, r.runs[0].label) for r in found] == [("ann", RUN), ("ann", WALK)]
     write_columns(tmp_path / "loose.csv", HEADER, *VALUES.T)
     zipped = shutil.make_archive(tmp_path.parent / tmp_path.name, "zip", tmp_path)
-    assert len({own.name for own in read(tmp_path / zipped, habits)}) == 3
+    assert len({r.name for r in read(tmp_path / zipped, saved)}) == 3
 
 
 def test_no_guess_drops_a_channel(read, tmp_path):

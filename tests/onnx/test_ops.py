@@ -10,6 +10,7 @@ from jax import lax
 from jaxhar.inference.onnx.check import open_session
 from jaxhar.inference.onnx.translate import translate
 from jaxhar.inference.onnx.values import UnsupportedError
+from jaxhar.onnx.ops import RULES
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(5, 6, 4)).astype(np.float32)
@@ -73,10 +74,10 @@ def reductions(x, i):
 
 
 def products(x, i):
-    def conv(kernel, stride, padding, **more):
+    def conv(kernel, stride, padding, **options):
         numbers = "NWC", "WIO", "NWC"
         return lax.conv_general_dilated(
-            x[None], kernel, [stride], padding, dimension_numbers=numbers, **more
+            x[None], kernel, [stride], padding, dimension_numbers=numbers, **options
         )
 
     return [
@@ -132,9 +133,9 @@ def loops(x, i):
         h = jnp.tanh(h @ W[0] + row * x[step])
         return (h, count + (h > 0)), (h, jnp.fft.fft(h), step, row)
 
-    def scanned(**more):
+    def scanned(**options):
         start = jnp.zeros(4), jnp.zeros(4, int)
-        carry, (states, _unused, *rest) = lax.scan(advance, start, (x, jnp.arange(6)), **more)
+        carry, (states, _unused, *rest) = lax.scan(advance, start, (x, jnp.arange(6)), **options)
         return carry, states, rest
 
     def written(step, x):
@@ -156,7 +157,7 @@ def loops(x, i):
 
 
 def translated(function):
-    model = translate(lambda inputs: function(**inputs), INPUTS, "y")
+    model = translate(lambda inputs: function(**inputs), INPUTS, "y", RULES)
     onnx.checker.check_model(model, full_check=True)
     return model
 
@@ -219,4 +220,4 @@ def test_repeated_constants_are_stored_once():
 def test_what_has_no_translation_is_named_with_its_place(function, message):
     with pytest.raises(UnsupportedError, match=message) as caught:
         translated(function)
-    assert "test_translate.py" in caught.value.place
+    assert "test_ops.py" in caught.value.place

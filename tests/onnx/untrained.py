@@ -26,7 +26,9 @@ def untrained(settings, classes=CLASSES, **inputs):
     batch, member = as_batch(as_windows(task, zeros)), Member(0, np.arange(6), np.arange(0))
     for stage in recipe:
         shapes = state_shapes(stage, batch, member)
-        state[stage.name] = jax.tree.map_with_path(lambda *own: _drawn(rng, *own), shapes)
+        state[stage.name] = jax.tree.map_with_path(
+            lambda path, leaf: _drawn(rng, path, leaf), shapes
+        )
         if stage is not recipe[-1]:
             batch = batch.add(jax.eval_shape(stage.apply, shapes, batch))
     return Model(settings, task, recipe, state)

@@ -1,0 +1,111 @@
+"""The files that `predict` writes, and the summary that it prints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxhar.core.errors import UserError, listing, printable_lines, shortened
+from jaxhar.core.files import csv_header, json_with_keys, refuse_overwrite, write_json, write_text
+from jaxhar.report.tables import csv_text
+
+if TYPE_CHECKING:
+    from jaxhar.inference.timeline import Timeline
+
+_COLUMNS = ["start", "end", "label", "confidence"]
+_COLUMNS_FOR_SEVERAL = [*_COLUMNS, "recording"]
+_REMEDY = "choose another --output"
+_MAX_LABELS, _MAX_LABEL_LENGTH = 20, 56
+
+
+@dataclass(frozen=True)
+class TimelineFiles:
+    """The table that `--output` names, with the picture and the scores that go beside it."""
+
+    table: Path
+
+    @property
+    def picture(self) -> Path:
+        return self.table.with_suffix(".png")
+
+    @property
+    def scores(self) -> Path:
+        return self.table.with_suffix(".scores.json")
+
+    def check(self, *inputs: Path | None) -> None:
+        """Refuses to go on if writing would replace anything but an earlier output of `predict`."""
+        if self.table.is_dir() or self.table.suffix.lower() != ".csv":
+            raise UserError(f"--output is {self.table}. Name a file that ends in .csv.")
+        has_table = self.table.exists()
+        if has_table and any(
+            path and path.exists() and self.table.samefile(path) for path in inputs
+        ):
+            raise UserError(f"--output {self.table} is an input. Choose another name.")
+        refuse_overwrite(self.table, _is_timeline, _REMEDY)
+        refuse_overwrite(self.scores, json_with_keys("recordings", "segment_f1"), _REMEDY)
+        if self.picture.exists():
+            from jaxhar.report.figures import is_jaxhar_figure  # Matplotlib is slow to import.
+
+            refuse_overwrite(self.picture, lambda path: is_jaxhar_figure(path, has_table), _REMEDY)
+
+    def write(
+        self, timelines: Sequence["Timeline"], classes: Sequence[str], summary: Mapping[str, Any]
+    ) -> list[Path]:
+        """Writes the files and returns their paths. An earlier timeline's scores are removed."""
+        from jaxhar.report.timeline_figure import save_timeline_figure
+
+        columns = _COLUMNS_FOR_SEVERAL if len(timelines) > 1 else _COLUMNS
+        rows = (row[: len(columns)] for timeline in timelines for row in timeline.segments)
+        write_text(self.table, csv_text(columns, rows))
+        if summary["scores"]:
+            context = {key: summary[key] for key in ("member", "recordings", "notes")}
+            write_json(self.scores, context | summary["scores"])
+        else:
+            self.scores.unlink(missing_ok=True)
+        caption = list(_scores_and_notes(summary))
+        save_timeline_figure(timelines, classes, summary["unknown_label"], caption, self.picture)
+        return [self.table, self.picture, *([self.scores] if summary["scores"] else [])]
+
+
+def _is_timeline(path: Path) -> bool:
+    return csv_header(path) in (_COLUMNS, _COLUMNS_FOR_SEVERAL)
+
+
+def timeline_summary(summary: Mapping[str, Any], written: Sequence[Path]) -> str:
+    """The text that `predict` prints, from the result of `inference.scores.summarise`."""
+    times, unit = summary["time"], summary["unit"]
+    total, shown = sum(times.values()), list(times)[:_MAX_LABELS]
+    lines = [f"{listing(summary['recordings'], 3)}: {_duration(total, unit)}"]
+    names = [shortened(label, _MAX_LABEL_LENGTH) for label in shown]
+    for label, name in zip(shown, names, strict=True):
+        amount = f"{times[label] / total:>6.1%}  {_duration(times[label], unit)}"
+        lines.append(f"  {name:<{max(map(len, names))}}  {amount}")
+        if label == summary["unknown_label"]:
+            reasons = (f"{why} {_duration(t, unit)}" for why, t in summary["unanswered"].items())
+            lines[-1] += f" ({listing(reasons)})"
+    if len(times) > len(shown):
+        lines.append(f"  and {len(times) - len(shown)} more labels")
+    return printable_lines([*lines, *_scores_and_notes(summary), f"wrote {listing(written)}"])
+
+
+def _scores_and_notes(summary: Mapping[str, Any]) -> Iterator[str]:
+    if scores := summary["scores"]:
+        yield (
+            f"per sample: accuracy {scores['accuracy']:.2%}, macro F1 {scores['macro_f1']:.2%}, "
+            f"{scores['unknown']:.2%} without an answer"
+        )
+        by_iou = listing(f"{f1:.2%} at {iou}" for iou, f1 in scores["segment_f1"].items())
+        yield f"per segment: F1 by least IoU {by_iou} ({scores['segments']:,} true segments)"
+    yield from (f"note: {note}" for note in summary["notes"])
+
+
+def _duration(time: float, unit: str) -> str:
+    if unit == "samples":
+        return f"{time:,.0f} samples"
+    name, seconds = time_unit(time)
+    return f"{time / seconds:,.1f} {name}"
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The name of the unit that suits a duration, and the seconds in that unit."""
+    return ("s", 1) if seconds < 600 else ("min", 60) if seconds < 3 * 3600 else ("h", 3600)
