@@ -15,7 +15,7 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
-from jaxhar.models.catalog import (
+from jaxhar.models.registry import (
     MODELS,
     build_recipe,
     default_settings,
