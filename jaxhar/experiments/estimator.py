@@ -18,8 +18,8 @@ from jaxhar.experiments import in_memory
 from jaxhar.experiments.in_memory import STREAM
 from jaxhar.experiments.parameters import as_config, by_config_key, channel_names, value_errors
 from jaxhar.experiments.usages import array_usage
+from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import Model, save_models
-from jaxhar.inference.usage import usage_files
 from jaxhar.models.registry import MODELS, model_source
 from jaxhar.models.task import Task
 
@@ -140,7 +140,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             raise FileExistsError(f"{folder} exists. Choose another folder, or delete that one.")
         settings, recipe = self.config_.model, in_memory.recipe_of(self.config_, self.task_)[0]
         model = Model(settings, self.task_, recipe, self.state_)
-        files = usage_files({0: self.usage_})
+        files = metadata_files({0: self.usage_})
         save_models(folder, {0: model}, model_source(settings["name"]), files)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -14,8 +14,8 @@ from jaxhar.experiments import scoring
 from jaxhar.experiments.members import Outcome
 from jaxhar.experiments.run_metrics import Scored, run_metrics
 from jaxhar.experiments.usages import usages
+from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import DEPLOYED, Model, save_models
-from jaxhar.inference.usage import usage_files
 from jaxhar.report.html import run_page
 from jaxhar.report.tables import csv_text
 
@@ -42,7 +42,7 @@ def write_results(outcomes: Sequence[Outcome], deployed: Outcome | None = None) 
     metrics = run_metrics(outcomes, scored, deployed)
     rows = scoring.prediction_rows([own.test for own in scored.values()], run.material.examples)
     with folder.new_results() as draft:
-        save_models(draft / "model", models, run.source, usage_files(usages(kept)))
+        save_models(draft / "model", models, run.source, metadata_files(usages(kept)))
         write_text(draft / "predictions.csv", csv_text(scoring.COLUMNS, rows))
         write_text(draft / "report.html", run_page(metrics, run.config.flat()))
         write_json(draft / METRICS, metrics)

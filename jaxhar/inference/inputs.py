@@ -22,10 +22,10 @@ from jaxhar.data.arrays import frame_columns
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording, Stream
 from jaxhar.data.sources import read_afresh
-from jaxhar.data.table.expected import Expected, read_expected
-from jaxhar.data.table.habits import fitting_pattern
-from jaxhar.data.table.label_files import read_label_file, with_labels
+from jaxhar.data.table.labels import read_label_file, with_labels
 from jaxhar.data.table.names import match_names, split_unit
+from jaxhar.data.table.reader import read_expected
+from jaxhar.data.table.saved_options import Expected, fitting_pattern
 from jaxhar.data.units import assigned
 from jaxhar.data.video.source import SUFFIXES
 from jaxhar.data.windows import InputSpec, Windows, whole_recordings

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxhar.core.errors import listing
-from jaxhar.data.table.spelling import identity
+from jaxhar.data.table.names import identity
 from jaxhar.inference.model import DEPLOYED, DEPLOYED_MODEL_NOTE
 from jaxhar.inference.predictor import Predictor
 from jaxhar.inference.timeline import UNFAMILIAR, Segment, Timeline, unknown_label

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxhar.data.recording import VIDEO, Recording
 from jaxhar.data.table.clock import GAP_SECONDS
-from jaxhar.data.table.spelling import identity
+from jaxhar.data.table.names import identity
 from jaxhar.inference import smoothing
 from jaxhar.inference.bandwidth import recorded_rates
 from jaxhar.inference.smoothing import Stretch, WindowPredictions

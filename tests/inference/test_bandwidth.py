@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from jaxhar.numerics.bandwidth import fit_restorer, log_powers
+from jaxhar.inference.bandwidth import fit_restorer, log_powers
 
 
 def hiss(count, seed):

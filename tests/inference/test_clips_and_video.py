@@ -6,7 +6,7 @@ import pytest
 import jaxhar
 from jaxhar.core.errors import UserError
 from jaxhar.data.video.decode import sample_parts
-from jaxhar.inference.outcome import describe
+from jaxhar.inference.scores import summarise
 from tests.clips import NAMED, brightening, standing, write_clip
 from tests.inference.conftest import labels_at, train, write_columns
 
@@ -59,10 +59,10 @@ def test_short_recordings_are_classified_whole(gestures, tmp_path):
     timelines = model.timelines(tmp_path)
     found = [segment[:3] for timeline in timelines for segment in timeline.segments]
     assert found == [(0, 7, "left"), (0, 15, "left"), (0, 24, "right")]
-    assert "works in samples" in describe(timelines, model)["notes"][0]
+    assert "works in samples" in summarise(timelines, model)["notes"][0]
     lists = {name: [streams(clip)[name] for clip in clips.values()] for name in model.inputs}
     assert model.predict(lists).tolist() == ["left", "right", "left"]
-    summary = describe(model.timelines(folder), model)
+    summary = summarise(model.timelines(folder), model)
     assert (len(summary["recordings"]), summary["scores"]["accuracy"]) == (36, 1)
 
 
@@ -107,7 +107,7 @@ def test_short_videos_are_classified_whole_and_long_ones_slide(tmp_path):
     short, long = timelines = model.timelines(tmp_path / "new", labels=truth)
     assert [segment[:3] for segment in short.segments] == [(0, 0.5, "green")]
     assert labels_at(long.segments, [0, 1.2, 1.8, 2.99]).tolist() == ["red"] * 2 + ["green"] * 2
-    assert describe(timelines, model)["scores"]["samples"] == 15
+    assert summarise(timelines, model)["scores"]["samples"] == 15
     with pytest.raises(UserError, match=r"Use timeline\(path\)"):
         model.stream()
 

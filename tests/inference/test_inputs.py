@@ -8,7 +8,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec
-from jaxhar.inference.reading import read_for_model
+from jaxhar.inference.inputs import read_for_model
 from tests.inference.conftest import (
     CHANNELS,
     HEADER,

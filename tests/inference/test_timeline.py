@@ -7,8 +7,8 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.resample import resample
-from jaxhar.inference.outcome import describe
 from jaxhar.inference.predictor import Predictor
+from jaxhar.inference.scores import summarise
 from jaxhar.inference.timeline import GAP, TOO_SHORT, UNFAMILIAR
 from tests.inference.conftest import (
     CHANNELS,
@@ -121,7 +121,7 @@ def test_scores_are_those_of_the_samples(model, tmp_path):
     truth = np.where((times > 2) & (times < 4), "", np.roll(labels, 10))
     columns = times, *values.T, truth, ["P1"] * len(times)
     path = write_columns(tmp_path / "a.csv", ["time", *HEADER, "activity", "user"], *columns)
-    summary = describe(timelines := model.timelines(path), model)
+    summary = summarise(timelines := model.timelines(path), model)
     pair = [array[truth != ""] for array in (truth, labels_at(timelines[0].segments, times + 1e-6))]
     scores = summary["scores"]
     assert scores["accuracy"] == pytest.approx(accuracy_score(*pair))
@@ -145,7 +145,7 @@ def test_a_class_called_unknown_stays_apart_from_having_no_answer(model):
 def test_a_lower_rate_is_made_up_for_in_files_arrays_and_streams_alike(model, tmp_path):
     times, values, _ = record(rate=12.5)
     path = write_columns(tmp_path / "slow.csv", ["time", *HEADER], times, *values.T)
-    (note,) = describe(timelines := model.timelines(path), model)["notes"]
+    (note,) = summarise(timelines := model.timelines(path), model)["notes"]
     assert "recorded at 12.5 Hz, below the model's 25 Hz" in note
     assert [segment[:4] for segment in timelines[0].segments] == [
         segment[:4] for segment in model.timeline(values, rate=12.5)

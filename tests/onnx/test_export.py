@@ -15,11 +15,10 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.cli import exit_status
 from jaxhar.data.windows import Windows
 from jaxhar.inference.model import load_model, save_models
-from jaxhar.onnx.ops import RULES
-from jaxhar.inference.onnx.check import difference, open_session, plausible_inputs
-from jaxhar.inference.onnx.signature import metadata
 from jaxhar.models.registry import model_source
 from jaxhar.models.task import Task
+from jaxhar.onnx.export import difference, metadata, open_session, plausible_inputs
+from jaxhar.onnx.ops import RULES
 from tests.onnx.untrained import CLIPS, WINDOWS, untrained
 
 LABELS = ("<b>walk</b>", "=1+1", 'gehen "ü"')

@@ -6,22 +6,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from jaxhar.inference.onnx.signature import as_windows
 
 from jaxhar.data.windows import InputSpec
 from jaxhar.engine.feed import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model
-from jaxhar.inference.onnx.check import open_session, plausible_inputs, run_in_batches
-from jaxhar.inference.onnx.export import to_onnx
-from jaxhar.inference.onnx.signature import as_windows
 from jaxhar.models.registry import MODELS, build_recipe
 from jaxhar.models.stages import Training, separate
 from jaxhar.models.task import Task
 from jaxhar.numerics import backend
+from jaxhar.onnx.export import open_session, plausible_inputs, run_in_batches, to_onnx
 from tests.clips import NAMED
-from tests.onnx.untrained import CLASSES, CLIPS, WINDOWS, untrained
 from tests.models.test_contract import small
+from tests.onnx.untrained import CLASSES, CLIPS, WINDOWS, untrained
 
 FLAX_MODEL = str(Path(__file__).with_name("flax_model.py"))
 SKELETON = InputSpec(tuple(NAMED), (), 30.0, 9, padded=False)

@@ -7,9 +7,9 @@ import onnx
 import pytest
 from jax import lax
 
-from jaxhar.inference.onnx.check import open_session
-from jaxhar.inference.onnx.translate import translate
-from jaxhar.inference.onnx.values import UnsupportedError
+from jaxhar.onnx.export import open_session
+from jaxhar.onnx.graph import UnsupportedError
+from jaxhar.onnx.interpreter import translate
 from jaxhar.onnx.ops import RULES
 
 RNG = np.random.default_rng(0)

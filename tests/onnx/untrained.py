@@ -2,16 +2,17 @@
 
 import jax
 import numpy as np
+from jaxhar.inference.onnx.signature import as_windows
 
 from jaxhar.data.windows import InputSpec
 from jaxhar.engine.feed import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.inference.model import Model
-from jaxhar.inference.onnx.signature import as_windows, example_inputs
 from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
+from jaxhar.onnx.export import example_inputs
 
 CLASSES = ("p", "q", "r")
 CLIPS = InputSpec(("a", "b"), ("g", ""), 20.0, 22, padded=True)

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 import jaxhar
 from jaxhar.core.errors import UserError
+from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import save_models
-from jaxhar.inference.usage import usage_files
 from tests.stored.conftest import examples
 
 WEIGHTS, PROFILE = "member_0.safetensors", "profile_0.safetensors"
@@ -25,7 +25,7 @@ def copy(models, tmp_path):
 @pytest.fixture
 def saved_today(copy):
     model = jaxhar.load(folder := copy("mlp"))
-    save_models(folder, {0: model.model}, b"", usage_files({0: model.usage}))
+    save_models(folder, {0: model.model}, b"", metadata_files({0: model.usage}))
     return folder
 
 
