@@ -22,14 +22,13 @@ from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.feed import as_batch
 from jaxhar.engine.prediction import predict_streams, predict_windows
 from jaxhar.features.batch import Batch
-from jaxhar.models.custom import custom_model_path
+from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources
 from jaxhar.models.fusion import outputs
 from jaxhar.models.registry import build_recipe, default_settings
 from jaxhar.models.stages import LOGITS, Gradient, Recipe, State, Training, separate
 from jaxhar.models.task import Task
 
 MODEL_JSON = "model.json"
-NETWORK_FILE = "network.py"  # The copy of a user's model file.
 DEPLOYED = "deployed"  # Stands in for the number of the member that was trained on everyone.
 DEPLOYED_MODEL_NOTE = "this is the deployed model, which saw everyone in the run, the test set too"
 
@@ -93,7 +92,7 @@ def non_finite_rows(probabilities: np.ndarray) -> np.ndarray:
 def save_models(
     folder: Path,
     models: Mapping[Any, Model],
-    source: bytes,
+    sources: Mapping[str, bytes] | bytes,
     files: Mapping[str, bytes] | None = None,
 ) -> None:
     """Writes the members of one run into a folder, replacing it in one step.
@@ -101,13 +100,16 @@ def save_models(
     Args:
       folder: The folder to write, usually `model/` in a run folder.
       models: The members, by their number or `DEPLOYED`.
-      source: The content of the user's model file. It is empty for a built-in model.
+      sources: The user's code, as `model_sources` returns it. It is empty for a built-in model.
       files: The content of further files to store, by name.
     """
     first = next(iter(models.values()))
+    if isinstance(sources, bytes):
+        sources = model_sources(first.settings["name"])
     description = {
         "format": FORMAT,
-        "model": dict(first.settings),
+        # The folders in the path of a user's file are private, and the copy is what gets loaded.
+        "model": {**first.settings, "name": Path(first.settings["name"]).name},
         **asdict(first.task),
         "members": [member for member in models if member != DEPLOYED],
         "deployed": DEPLOYED in models,
@@ -120,11 +122,10 @@ def save_models(
         name: json_checksum(json.loads(content)) if name.endswith(".json") else checksum(content)
         for name, content in contents.items()
     }
-    if source:
-        contents[NETWORK_FILE] = source
     with atomic(folder) as draft:
         write_json(draft / MODEL_JSON, {**description, "checksums": checksums})
-        for name, content in contents.items():
+        for name, content in {**contents, **sources}.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(content)
 
 
@@ -193,7 +194,7 @@ def resolve_member(folder: Path, member: int | None = None) -> int | str:
 
 def saved_settings(folder: Path, settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """Points a `model` section at the saved copy of the user's model file, if there is one."""
-    copy = folder / NETWORK_FILE
+    copy = folder / MODEL_FILE
     return {**settings, "name": str(copy.resolve())} if copy.exists() else settings
 
 
@@ -263,7 +264,7 @@ def _read_settings(files: ModelFiles) -> Mapping[str, Any]:
     """Never falls back on a default or on the user's original file, since both may have changed."""
     settings = files.description["model"]
     if custom_model_path(settings["name"]):
-        settings = {**settings, "name": str(files.path(NETWORK_FILE).resolve())}
+        settings = {**settings, "name": str(files.path(MODEL_FILE).resolve())}
     if not files.checksums and (missing := default_settings(settings["name"]).keys() - {*settings}):
         raise KeyError(min(missing))
     return settings

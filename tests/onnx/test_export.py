@@ -15,7 +15,7 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.cli import exit_status
 from jaxhar.data.windows import Windows
 from jaxhar.inference.model import load_model, save_models
-from jaxhar.models.registry import model_source
+from jaxhar.models.custom import model_sources
 from jaxhar.models.task import Task
 from jaxhar.onnx.export import difference, metadata, open_session, plausible_inputs
 from jaxhar.onnx.ops import RULES
@@ -32,7 +32,7 @@ def workdir(tmp_path_factory):
     folder, first = tmp_path_factory.mktemp("run"), untrained(MLP, LABELS, signal=SIGNAL)
     scaling = {"mean": np.float32([900, -3]), "scale": np.float32([50, 0.1])}
     second = replace(first, state={**first.state, "scale_signal": scaling})
-    save_models(folder / "model", {0: first, 2: second}, b"")
+    save_models(folder / "model", {0: first, 2: second}, {})
     return folder
 
 
@@ -143,7 +143,7 @@ def test_a_users_model_that_cannot_be_exported(export, tmp_path, step, message):
         f"        return nn.Dense(self.classes)(({step}).mean(axis=1))\n"
     )
     model = untrained({"name": str(file)}, x=WINDOWS)
-    save_models(tmp_path / "model", {0: model}, model_source(str(file)))
+    save_models(tmp_path / "model", {0: model}, model_sources(str(file)))
     assert re.search(message, export(tmp_path, status=2))
     assert not Path("model.onnx").exists()
 
