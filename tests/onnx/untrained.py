@@ -5,7 +5,7 @@ import numpy as np
 from jaxhar.inference.onnx.signature import as_windows
 
 from jaxhar.data.windows import InputSpec
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.inference.model import Model
