@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> None:
     files = TimelineFiles(flags.output)
     files.check(flags.input, flags.labels)
 
-    from jaxhar.engine.compilation import start_jax
+    from jaxhar.engine.runtime import start_jax
     from jaxhar.inference.predictor import load
     from jaxhar.inference.scores import summarise
     from jaxhar.inference.smoothing import TimelineOptions

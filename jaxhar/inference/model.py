@@ -19,7 +19,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import atomic, checksum, json_checksum, write_json
 from jaxhar.core.formats import FORMAT, REMEDY, read_json, read_versioned
 from jaxhar.data.windows import InputSpec, Windows
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.prediction import predict_streams, predict_windows
 from jaxhar.features.batch import Batch
 from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources

@@ -15,7 +15,7 @@ from jaxhar.core.files import user_path
 from jaxhar.data.adapting import units_of
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Windows
-from jaxhar.engine.prediction import Resident
+from jaxhar.engine.prediction import ModelOnDevices
 from jaxhar.inference.inputs import (
     ArrayReader,
     Settings,
@@ -193,12 +193,12 @@ class Predictor:
         return WindowStream(readers, self.classes, classify, self.window, stride or self.stride)
 
     @cached_property
-    def _batched(self) -> Resident:
-        return Resident(self.model.recipe, self.model.state)
+    def _batched(self) -> ModelOnDevices:
+        return ModelOnDevices(self.model.recipe, self.model.state)
 
     @cached_property
-    def _unbatched(self) -> Resident:
-        return Resident(self.model.recipe, self.model.state, singly=True)
+    def _unbatched(self) -> ModelOnDevices:
+        return ModelOnDevices(self.model.recipe, self.model.state, singly=True)
 
     def _bandwidth_restorer(
         self, readers: Mapping[str, ArrayReader]

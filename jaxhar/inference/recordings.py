@@ -10,7 +10,7 @@ import numpy as np
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.recording import VIDEO, Dataset, Recording
 from jaxhar.data.windows import Index, Windows, cut_windows
-from jaxhar.engine.prediction import Resident
+from jaxhar.engine.prediction import ModelOnDevices
 from jaxhar.inference.bandwidth import recorded_rates
 from jaxhar.inference.metadata import ModelMetadata
 from jaxhar.inference.model import non_finite_rows
@@ -34,7 +34,7 @@ def predict_timelines(
     dataset: Dataset,
     classes: Sequence[str],
     metadata: ModelMetadata,
-    resident: Resident,
+    resident: ModelOnDevices,
     options: TimelineOptions,
 ) -> list[Timeline]:
     """Makes a timeline for each named recording.
@@ -103,7 +103,7 @@ def _rows_by_name(recordings: Sequence[Recording], index: Index) -> Iterator[np.
 
 
 def _predict(
-    dataset: Dataset, index: Index, profile: TrainingProfile, resident: Resident
+    dataset: Dataset, index: Index, profile: TrainingProfile, resident: ModelOnDevices
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each window's probabilities and novelty score."""
     example = cut_windows(dataset, index.take(np.arange(1)), profile.inputs)

@@ -14,7 +14,7 @@ from jaxhar.core.errors import UserError, listing, printable_lines
 from jaxhar.core.files import atomic, refuse_overwrite
 from jaxhar.data.adapting import units_of
 from jaxhar.data.windows import InputSpec, Windows
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.inference.model import Model
 from jaxhar.models.stages import Standardising, predict
 from jaxhar.models.task import Task

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from jaxhar.inference.onnx.signature import as_windows
 
 from jaxhar.data.windows import InputSpec
 from jaxhar.engine.data import as_batch
@@ -17,7 +16,7 @@ from jaxhar.models.registry import MODELS, build_recipe
 from jaxhar.models.stages import Training, separate
 from jaxhar.models.task import Task
 from jaxhar.numerics import backend
-from jaxhar.onnx.export import open_session, plausible_inputs, run_in_batches, to_onnx
+from jaxhar.onnx.export import as_windows, open_session, plausible_inputs, run_in_batches, to_onnx
 from tests.clips import NAMED
 from tests.models.test_contract import small
 from tests.onnx.untrained import CLASSES, CLIPS, WINDOWS, untrained

@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-from jaxhar.inference.onnx.signature import as_windows
 
 from jaxhar.data.windows import InputSpec
 from jaxhar.engine.data import as_batch
@@ -12,7 +11,7 @@ from jaxhar.inference.model import Model
 from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
-from jaxhar.onnx.export import example_inputs
+from jaxhar.onnx.export import as_windows, example_inputs
 
 CLASSES = ("p", "q", "r")
 CLIPS = InputSpec(("a", "b"), ("g", ""), 20.0, 22, padded=True)
