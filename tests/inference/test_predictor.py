@@ -78,7 +78,7 @@ def test_a_stream_keeps_little_and_survives_bad_input(model):
         (WINDOWS[:, :20], "has 20 samples .* windows have 32"),
         (VALUES[:20], "has 20 samples .* a window has 32"),
         ({"other": VALUES}, "x lacks signal"),
-        ("walk.csv", "no array of numbers"),
+        ("walk.csv", "not an array of numbers"),
     ],
 )
 def test_bad_arrays_get_a_clear_error(model, x, message):
