@@ -44,8 +44,8 @@ from jaxhar.experiments.experiment import (
 )
 from jaxhar.experiments.results import model_metadata
 from jaxhar.experiments.training import train_experiments
+from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import Model, save_models
-from jaxhar.inference.usage import usage_files
 from jaxhar.models.custom import custom_model_path
 from jaxhar.models.registry import MODELS, default_settings, model_source
 from jaxhar.models.stages import Training
@@ -205,7 +205,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             raise FileExistsError(f"{folder} exists. Choose another folder, or delete that one.")
         settings, recipe = self.config_.model, config_recipe(self.config_, self.task_)[0]
         model = Model(settings, self.task_, recipe, self.state_)
-        files = usage_files({0: self.metadata_})
+        files = metadata_files({0: self.metadata_})
         save_models(folder, {0: model}, model_source(settings["name"]), files)
 
     def __sklearn_is_fitted__(self) -> bool:

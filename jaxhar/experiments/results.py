@@ -34,10 +34,10 @@ from jaxhar.experiments.metrics import (
     validation_accuracy,
 )
 from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.inference.metadata import ModelMetadata, metadata_files
 from jaxhar.inference.model import DEPLOYED, Model, save_models
-from jaxhar.inference.profile import MOST_EXAMPLES, fit_profile
-from jaxhar.inference.sliding import Pace
-from jaxhar.inference.usage import Usage, usage_files
+from jaxhar.inference.novelty import MAX_PROFILE_WINDOWS, fit_profile
+from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe, Transform
 from jaxhar.numerics.metrics import overall_scores
@@ -88,7 +88,7 @@ def write_results(
     metrics = _run_metrics(experiment, trained, scored, deployed)
     rows = prediction_rows([member.test for member in scored.values()], data.examples)
     with folder.new_results() as draft:
-        metadata = usage_files(_metadata_by_member(experiment, saved))
+        metadata = metadata_files(_metadata_by_member(experiment, saved))
         save_models(draft / "model", models, experiment.model_source, metadata)
         write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
         write_text(draft / "report.html", run_page(metrics, config.flat()))
@@ -241,9 +241,9 @@ def _as_json(values: np.ndarray) -> Any:
 
 def _metadata_by_member(
     experiment: Experiment, saved: Mapping[int | str, TrainedMember]
-) -> dict[int | str, Usage]:
+) -> dict[int | str, ModelMetadata]:
     """Members that saw the same windows share one object, which is then stored once."""
-    by_rows: dict[bytes, Usage] = {}
+    by_rows: dict[bytes, ModelMetadata] = {}
     result = {}
     for name, trained in saved.items():
         if (key := trained.seen_rows.tobytes()) not in by_rows:
@@ -252,14 +252,14 @@ def _metadata_by_member(
     return result
 
 
-def model_metadata(experiment: Experiment, rows: np.ndarray) -> Usage:
+def model_metadata(experiment: Experiment, rows: np.ndarray) -> ModelMetadata:
     """Describes the training data of a member that saw the windows at `rows`."""
     examples, config = experiment.data.examples, experiment.config
     simulated = SIMULATED_NOTE if examples.dataset.name == "simulated" else ""
     sample = rows[_balanced_sample(examples.index.take(rows))]
     groups = coarsest_groups(examples.index.take(sample))
     by_person = groups.kind == "person"
-    return Usage(
+    return ModelMetadata(
         config.data.source,
         asdict(subset(ReadOptions, config.data)),
         [note for note in (simulated, config.note) if note],
@@ -269,18 +269,20 @@ def model_metadata(experiment: Experiment, rows: np.ndarray) -> Usage:
     )
 
 
-def _window_spec(examples: Examples, rows: np.ndarray) -> Pace:
+def _window_spec(examples: Examples, rows: np.ndarray) -> WindowSpec:
     """Returns how to slide over a new recording: as in training, or by the median clip."""
     (lead, spec), index = next(iter(examples.inputs.items())), examples.index
     if not (spec.padded or spec.frame_size):
         strides = np.diff(index.start)[np.diff(index.run) == 0]
-        return Pace(spec.length, int(strides.min()) if len(strides) else max(1, spec.length // 2))
+        return WindowSpec(
+            spec.length, int(strides.min()) if len(strides) else max(1, spec.length // 2)
+        )
     lengths = (index.stop - index.start)[rows]
     recordings = examples.dataset.recordings
     sample_seconds = [(duration(r, lead) or 0) / len(r.clock(lead).values) for r in recordings]
     seconds = median_low((lengths * np.take(sample_seconds, index.recording[rows])).tolist())
     median = median_low(lengths.tolist())
-    return Pace(median, max(1, median // 2), int(lengths.max()), seconds)
+    return WindowSpec(median, max(1, median // 2), int(lengths.max()), seconds)
 
 
 def _balanced_sample(index: Index) -> np.ndarray:
@@ -290,4 +292,4 @@ def _balanced_sample(index: Index) -> np.ndarray:
     for label in set(index.label):
         in_class = index.label[order] == label
         rank_in_class[in_class] = np.arange(in_class.sum())
-    return np.sort(order[np.argsort(rank_in_class, kind="stable")[:MOST_EXAMPLES]])
+    return np.sort(order[np.argsort(rank_in_class, kind="stable")[:MAX_PROFILE_WINDOWS]])

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.adapting import (
+from jaxhar.data.archive import open_source, visible_files
+from jaxhar.data.arrays import frame_columns
+from jaxhar.data.compatibility import (
     Conversion,
-    adapted,
     column_names,
-    conversion,
+    convert_dataset,
+    plan_conversion,
     stated_units,
     units_of,
 )
-from jaxhar.data.archive import open_source, visible_files
-from jaxhar.data.arrays import frame_columns
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording, Stream
-from jaxhar.data.sources import read_afresh
+from jaxhar.data.sources import read_uncached
 from jaxhar.data.table.labels import read_label_file, with_labels
 from jaxhar.data.table.names import match_names, split_unit
 from jaxhar.data.table.reader import read_expected
 from jaxhar.data.table.saved_options import Expected, fitting_pattern
-from jaxhar.data.units import assigned
+from jaxhar.data.units import assign_units
 from jaxhar.data.video.source import SUFFIXES
 from jaxhar.data.windows import InputSpec, Windows, whole_recordings
 from jaxhar.inference.metadata import ModelMetadata
@@ -63,7 +63,7 @@ def read_for_model(
     settings = _parse_settings(settings)
     with open_source(path) as root:
         source, recordings = _read_files(root, task, metadata, settings, labels)
-    dataset = adapted(Dataset(path.name, tuple(recordings), str(path)), task.inputs)
+    dataset = convert_dataset(Dataset(path.name, tuple(recordings), str(path)), task.inputs)
     if not labels or source == "table":
         return dataset
     label_file = read_label_file(labels, labels.name, ReadOptions())
@@ -99,7 +99,7 @@ def _read_files(
     def read_with(source: str) -> tuple[str, list[Recording]]:
         reused = replace(saved, files="", pattern="", channels="", ignore="")
         options = replace(reused if source == metadata.source else ReadOptions(), **given)
-        return source, list(read_afresh(source, root, options))
+        return source, list(read_uncached(source, root, options))
 
     if "source" not in settings and metadata.source not in ("table", "video"):
         with suppress(UserError):  # The layout of the training data set is tried first.
@@ -127,7 +127,7 @@ def _table_options(task: Task, given: Settings, saved: ReadOptions) -> tuple[Rea
     columns = column_names(task.inputs)
     names = [name for stream_columns in columns.values() for name in stream_columns]
     units = [unit for stream in columns for unit in units_of(task.inputs[stream])]
-    units = assigned(items(saved.units), units)
+    units = assign_units(items(saved.units), units)
     units = stated_units(items(given.get("units", "")), units, "data.units")
     rates = [spec.rate or 0.0 for spec in task.inputs.values()]
     options = {key: getattr(saved, key) for key in _ALWAYS_REUSED}
@@ -224,7 +224,7 @@ def _array_reader(name: str, spec: InputSpec, channels: Any, units: Any, rate: A
         model_units[column] = units_of(spec)[spec.channels.index(channel)]
     defaults = stated_units(_as_strings(units), model_units, "units")
     found = [unit or default for (_, unit), default in zip(headers, defaults, strict=True)]
-    convert = conversion(names, found, rate, spec, name)
+    convert = plan_conversion(names, found, rate, spec, name)
     return ArrayReader(name, spec, names, tuple(found), spec.rate or rate, convert)
 
 

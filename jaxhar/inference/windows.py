@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxhar.data.archive import open_source
 from jaxhar.data.recording import Dataset, Recording, Stream
-from jaxhar.data.video.decode import FEWEST_FRAMES, sample_parts
-from jaxhar.data.video.kept import clips_of
+from jaxhar.data.video.cache import clips_of
+from jaxhar.data.video.decode import MIN_FRAMES, sample_parts
 from jaxhar.data.windows import Index, InputSpec, Windows, cut_windows
 
 _MAX_CLIP_RATIO = 1.25  # A recording up to this many times the longest training clip is one clip.
@@ -31,7 +31,7 @@ class WindowSpec:
         # Videos differ in frame rate, so the window is matched in seconds where that is possible.
         timed = self.clip_seconds * (stream.rate or 0)
         window, samples = round(timed) if timed else self.window, len(stream.values)
-        too_few_frames = window < min(FEWEST_FRAMES, self.window)
+        too_few_frames = window < min(MIN_FRAMES, self.window)
         is_one_clip = samples * self.window <= _MAX_CLIP_RATIO * self.longest_clip * window
         return samples if is_one_clip or too_few_frames else window
 

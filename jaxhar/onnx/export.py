@@ -12,7 +12,7 @@ import onnxruntime
 
 from jaxhar.core.errors import UserError, listing, printable_lines
 from jaxhar.core.files import atomic, refuse_overwrite
-from jaxhar.data.adapting import units_of
+from jaxhar.data.compatibility import units_of
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.data import as_batch
 from jaxhar.inference.model import Model
