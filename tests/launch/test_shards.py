@@ -7,9 +7,9 @@ from jaxhar.core import cli
 from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.core.errors import UserError
 from jaxhar.experiments.papers import ahdan
-from jaxhar.experiments.papers.declaration import Paper, Scores, places
-from jaxhar.experiments.papers.reproduction import reproduce, reproduce_share
-from jaxhar.experiments.papers.request import Request
+from jaxhar.experiments.papers.paper import Paper, ScoreTable, table_entries
+from jaxhar.experiments.papers.plan import Request
+from jaxhar.experiments.papers.run import reproduce, reproduce_shard
 from jaxhar.experiments.searches.space import Log
 from tests.experiments.conftest import SMALL_ESN, train_flags
 from tests.support import wave_rows, write_table
@@ -44,12 +44,12 @@ def test_a_papers_shards_leave_only_the_searches_winners(tmp_path, table):
         "quick": {"data.window": 16, "search.population": 2, "search.iterations": 1},
         "protocols": {"paper": people, "unseen": people | {"split.seed": 1}},
         "datasets": {"uci_har": {}},
-        "tables": {1: Scores("Scores")},
-        "unpublished": [*places(1, ["uci_har"], ["plain", "searched"], [""], ["accuracy"])],
+        "tables": {1: ScoreTable("Scores")},
+        "unpublished": [*table_entries(1, ["uci_har"], ["plain", "searched"], [""], ["accuracy"])],
     }
     request = Request(Paper(**vars(ahdan.PAPER) | declared), "quick", 1, str(table), [1], {})
     for number in (1, 2):
-        assert reproduce_share(request, tmp_path, Shard(number, 2)) == (2 + 1, [])
+        assert reproduce_shard(request, tmp_path, Shard(number, 2)) == (2 + 1, [])
         assert finished(tmp_path) == number
     assert reproduce(request, tmp_path).trained == 2
 
