@@ -81,7 +81,7 @@ def _run_both(overrides: dict[str, str], flags: argparse.Namespace, scratch: Pat
 
 
 def _write_job(overrides: dict[str, str], path: Path) -> None:
-    data = DataCache().material(load_config("custom", overrides))
+    data = DataCache().prepared(load_config("custom", overrides))
     split = data.splits[0]
     rows = {"train": split.non_test, "test": split.test}
     arrays = {role: _as_array(data, data.examples.windows(i)) for role, i in rows.items()}

@@ -25,11 +25,8 @@ from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.dataset import DataCache, PreparedData
 from jaxhar.experiments.dry_run import product_operations
-from jaxhar.experiments.experiment import resolve, with_rows
-from jaxhar.experiments.run_folder import RunFolder
-from jaxhar.experiments.searches.candidates import scored_members
+from jaxhar.experiments.experiment import resolve
 from jaxhar.features.batch import Batch
-from jaxhar.features.frames import frames_of
 from jaxhar.inference.model import Model
 from jaxhar.layers.echo_cell import stable_gain
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
@@ -79,7 +76,7 @@ def _load(config_name: str, overrides: Mapping[str, str]) -> tuple[Config, Prepa
     start_jax()
     training = {key: value for key, value in overrides.items() if not key.startswith("search.")}
     config = load_config(config_name, training)
-    return config, DataCache().material(config)
+    return config, DataCache().prepared(config)
 
 
 # Networks
@@ -101,7 +98,7 @@ def _write_network_job(config: Config, data: PreparedData, path: Path) -> float:
         inputs = _drtn_inputs(data, rows, recipe)
     else:
         is_video = config.model["name"] == "two_stream"
-        batches = _video_batches(data, rows) if is_video else _preprocessed(data, rows, recipe)
+        batches = _raw_batches(data, rows) if is_video else _preprocessed(data, rows, recipe)
         inputs = _PeerInputs(batches, _head(batches["train"]), {}, {})
     variables = initial_variables(stage, config.seed, inputs.probe) | inputs.variables
 
@@ -120,14 +117,9 @@ def _write_network_job(config: Config, data: PreparedData, path: Path) -> float:
     )
 
 
-def _video_batches(data: PreparedData, rows: Rows) -> dict[str, Batch]:
-    batches = {role: _raw_batch(data, indices) for role, indices in rows.items()}
-    return {role: b.add({"video": frames_of(b.streams["video"])}) for role, b in batches.items()}
-
-
 def _drtn_inputs(data: PreparedData, rows: Rows, recipe: Recipe) -> _PeerInputs:
     """DRTN's peer computes the spectrograms and MobileNetV2 itself, with jaxhar's scaling."""
-    batches = {role: _raw_batch(data, indices) for role, indices in rows.items()}
+    batches = _raw_batches(data, rows)
     spectrogram, mobilenet, scaling, _ = recipe  # Skeletons add a stage, which the peer lacks.
     assert isinstance(mobilenet, Map)
     assert isinstance(scaling, Transform)
@@ -195,11 +187,11 @@ def _write_esn_job(config: Config, data: PreparedData, path: Path) -> float:
 def write_search_job(config: Config, candidates: list[dict[str, Any]], path: Path) -> str:
     """Writes a job that lists each candidate's genes. Returns the names of the model and data."""
     start_jax()
-    data = DataCache().material(config)
-    run = resolve(config, RunFolder(path.parent), data)
-    member, last_stage = with_rows(scored_members(run)[0]), run.recipe[-1]
+    data = DataCache().prepared(config)
+    experiment = resolve(config, data)
+    member, last_stage = experiment.members[0], experiment.recipe[-1]
     rows = {"train": member.train, "validation": member.validation}
-    batches, stream = _preprocessed(data, rows, run.recipe), data.task.only_stream()
+    batches, stream = _preprocessed(data, rows, experiment.recipe), data.task.only_stream()
     variables, arrays = {}, dict[str, Any]()
     for role, batch in batches.items():
         unpadded = np.full(len(batch.labels), batch.streams[stream].shape[1])
@@ -224,6 +216,10 @@ def _on_cpu() -> bool:
 
 def _raw_batch(data: PreparedData, rows: np.ndarray) -> Batch:
     return as_batch(data.examples.windows(rows), data.class_numbers(rows))
+
+
+def _raw_batches(data: PreparedData, rows: Rows) -> dict[str, Batch]:
+    return {role: _raw_batch(data, indices) for role, indices in rows.items()}
 
 
 def _head(batch: Batch, count: int = _PROBE_WINDOWS) -> Batch:

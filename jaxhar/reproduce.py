@@ -29,7 +29,9 @@ def parser() -> argparse.ArgumentParser:
     )
     add = flags.add_argument
     add("--paper", required=True, choices=PAPERS)
-    add("--budget", choices=SEEDS, default="quick", help="reduced (default) or the paper's full one")
+    add(
+        "--budget", choices=SEEDS, default="quick", help="reduced (default) or the paper's full one"
+    )
     add("--workdir", type=user_path, help="where to train and write (default: runs/PAPER-BUDGET)")
     add("--data", default="", help="a file, folder or zip to use in place of the paper's data")
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
@@ -38,7 +40,9 @@ def parser() -> argparse.ArgumentParser:
     add_gene_flag(flags)
     add("--seeds", type=int, metavar="N", help="seeds per score (default: 2 if quick, else 3)")
     only = flags.add_mutually_exclusive_group()
-    only.add_argument("--dry-run", action="store_true", help="list the trials and estimate the time")
+    only.add_argument(
+        "--dry-run", action="store_true", help="list the trials and estimate the time"
+    )
     only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
@@ -47,8 +51,8 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str]) -> None:
     flags, overrides = parse_with_overrides(parser(), argv)
 
-    from jaxhar.experiments.papers.run import preview, reproduce, reproduce_shard
     from jaxhar.experiments.papers.plan import Request
+    from jaxhar.experiments.papers.run import preview, reproduce, reproduce_shard
     from jaxhar.report.tables import plain_text
 
     paper = importlib.import_module(f"jaxhar.experiments.papers.{flags.paper}").PAPER

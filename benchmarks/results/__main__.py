@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.results.plan import JOBS
-from benchmarks.results.publish import check_front_page, check_tables_folder, has_ended, publish, run_job, write_front_page
+from benchmarks.results.publish import (
+    check_front_page,
+    check_tables_folder,
+    has_ended,
+    publish,
+    run_job,
+    write_front_page,
+)
 from jaxhar.core.cli import run
 from jaxhar.core.errors import UserError, say
 from jaxhar.core.files import user_path

@@ -15,7 +15,7 @@ from matplotlib.image import AxesImage
 
 from jaxhar.core.errors import shortened
 from jaxhar.data.recording import VIDEO, Dataset, Recording, Run
-from jaxhar.data.video.cache import FrameOptions, clips_of
+from jaxhar.data.video.cache import FrameOptions, read_frames
 from jaxhar.data.video.source import cache_frames
 from jaxhar.data.windows import Index, cut_windows
 from jaxhar.report.figures import open_frame, save_figure
@@ -140,7 +140,7 @@ def frames_figure(dataset: Dataset) -> Figure:
     recordings = [recording for recording, _ in shown]
     cache_frames(dataset, recordings, _FILM_STRIP)
     digests = [recording.video_digest for recording in recordings]
-    clips = clips_of(digests, _FILM_STRIP.frames, _FILM_STRIP.frame_size).read()
+    clips = read_frames(digests, _FILM_STRIP.frames, _FILM_STRIP.frame_size)
     figure = Figure(figsize=(10, 0.4 + 1.5 * len(shown)), layout="constrained")
     for index, ((recording, run), frames) in enumerate(zip(shown, clips, strict=True)):
         axes = figure.add_subplot(len(shown), 1, index + 1)

@@ -9,7 +9,15 @@ import subprocess
 import pytest
 
 from benchmarks.results import plan
-from benchmarks.results.publish import FinishedJobs, check_front_page, check_tables_folder, core_minutes, has_ended, publish, run_job
+from benchmarks.results.publish import (
+    FinishedJobs,
+    check_front_page,
+    check_tables_folder,
+    core_minutes,
+    has_ended,
+    publish,
+    run_job,
+)
 from jaxhar import reproduce
 from jaxhar.core.cli import parse_with_overrides
 from jaxhar.core.errors import UserError

@@ -75,7 +75,9 @@ PAPER = Paper(
     },
     unpublished=[
         *table_entries(2, _DATASETS, [*_CLASSIFIERS, *_SEARCHED], [""], _METRICS),
-        *table_entries(10, _DATASETS, [*_CLASSIFIERS, "Random-AHDAN", "EAHO-AHDAN"], _FOLDS, _METRICS),
+        *table_entries(
+            10, _DATASETS, [*_CLASSIFIERS, "Random-AHDAN", "EAHO-AHDAN"], _FOLDS, _METRICS
+        ),
         *table_entries(11, _DATASETS, _SEARCHED, _FOLDS, _METRICS),
     ],
 )

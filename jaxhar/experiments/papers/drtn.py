@@ -31,7 +31,9 @@ PAPER = Paper(
     quick_on={"harth": {"data.stride": 750}, "hugadb": {"data.stride": 64}},
     tables={
         **dict.fromkeys(_TABLES, _VARIANTS),
-        6: ScoreTable("Beside other authors' methods", note=f"Their rows are quoted, not run. {_FROZEN}"),
+        6: ScoreTable(
+            "Beside other authors' methods", note=f"Their rows are quoted, not run. {_FROZEN}"
+        ),
     },
     unpublished=[
         figure

@@ -32,7 +32,9 @@ class NamedFigure(NamedTuple):
     figure: Figure
 
 
-def score_figures(spec: ScoreTable, data: TableScores, reader: ScoreReader) -> Iterator[NamedFigure]:
+def score_figures(
+    spec: ScoreTable, data: TableScores, reader: ScoreReader
+) -> Iterator[NamedFigure]:
     """Yields the plots of a table's scores, then the figures of its `detailed_models`."""
     scores = [score for score in data.scores if score.values]
     if scores and spec.plot:
@@ -59,7 +61,9 @@ def _plot_by_source(data: TableScores, scores: Sequence[OurScore]) -> Figure:
     panels: Panels = defaultdict(lambda: defaultdict(list))
     for source, entries in data.published().items():
         for entry in entries:
-            panels[source][entry.model].append(Point(int(entry.setting_value), float(entry.value), 0))
+            panels[source][entry.model].append(
+                Point(int(entry.setting_value), float(entry.value), 0)
+            )
     for source, source_scores in by_source(scores).items():
         for score in source_scores:
             panels[source][score.entry.model].append(_point(score))

@@ -28,7 +28,9 @@ PAPER = Paper(
     protocols={"paper": {"split.protocol": "paper"}, "unseen": {"split.protocol": "subject"}},
     quick={"train.epochs": 5, "train.learning_rate": 2e-3, "split.train_fraction": 0.5},
     tables={
-        2: ScoreTable("Accuracy by window length", "setting", plot=True, detailed_models=["PAR-Net"]),
+        2: ScoreTable(
+            "Accuracy by window length", "setting", plot=True, detailed_models=["PAR-Net"]
+        ),
         3: ScoreTable("Precision by window length", "setting", plot=True, note=_MACRO),
         4: ScoreTable("Recall by window length", "setting", plot=True, note=_MACRO),
         5: ScoreTable("F1 by window length", "setting", plot=True, note=_MACRO),

@@ -229,7 +229,9 @@ def _entry_conditions(request: Request) -> Iterator[tuple[TableEntry, Condition]
             if entry.dataset != request.paper_dataset(dataset):
                 continue
             first = request.common_config(dataset).seed
-            seeds = range(first, first + request.seeds) if paper.is_searched(entry.model) else [None]
+            seeds = (
+                range(first, first + request.seeds) if paper.is_searched(entry.model) else [None]
+            )
             for protocol in PROTOCOLS:
                 for seed in seeds:
                     yield entry, Condition(dataset, protocol, entry.model, seed)

@@ -51,7 +51,9 @@ def reproduce(request: Request, workdir: Path) -> Reproduction:
         trained = _train(runnable) + sum(result.trained for result in searches.values())
         reader = ScoreReader(request.paper, request.seeds)
         provenance = Provenance(request, reader, plan.unavailable, jobs)
-        outputs = list(_outputs(provenance, reader.scores(measurements, plan.unavailable), searches))
+        outputs = list(
+            _outputs(provenance, reader.scores(measurements, plan.unavailable), searches)
+        )
         _write_outputs(request.paper.title, outputs, workdir)
     failed = list(dict.fromkeys(m.trial for m in runnable if m.trial.error))
     return Reproduction([output.table for output in outputs], trained, failed)

@@ -1,4 +1,4 @@
-"""Reads our score for each table entry from the finished trials, in the unit that the paper uses."""
+"""Reads our score for each table entry from the finished trials, in the paper's unit."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence

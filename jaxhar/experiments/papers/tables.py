@@ -108,7 +108,9 @@ def score_table(spec: ScoreTable, data: TableScores, notes: Sequence[str]) -> Ta
         filled = [line for line in lines if any(line[1:])]
         body += [[row if index == 0 else "", *line] for index, line in enumerate(filled)]
     epochs = [s.measurement.epoch for s in ours[PAPER_PROTOCOL] if s.measurement.epoch]
-    checkpoints = f"Our scores are from one run's checkpoints, after epochs {listing(epochs, None)}."
+    checkpoints = (
+        f"Our scores are from one run's checkpoints, after epochs {listing(epochs, None)}."
+    )
     all_notes = [checkpoints if epochs else "", spec.note, *notes]
     title = f"{spec.kind} {data.number}. {spec.title}: {data.data_name}"
     return Table(title, ["", "source", *columns], body, [*filter(None, all_notes)], text_columns=2)
@@ -282,7 +284,9 @@ class Provenance:
             label = "reduced by the command"
         else:
             label = "changed by the command" if changed else "the paper's"
-        facts = [f"{config.train.epochs} epochs at a learning rate of {config.train.learning_rate:g}"]
+        facts = [
+            f"{config.train.epochs} epochs at a learning rate of {config.train.learning_rate:g}"
+        ]
         if size := config.model.get("image_size"):
             facts.append(f"images of {size} pixels, a stride of {config.data.stride}")
         facts.append(f"{config.split.train_fraction:.0%} of the training windows")

@@ -40,7 +40,9 @@ PAPER = Paper(
     protocols={"paper": {"split.protocol": "official"}, "unseen": {"split.protocol": "official"}},
     quick={"train.epochs": 25, "train.refit": "never"},
     tables={
-        1: ScoreTable("The pose stream", detailed_models=("Pose",), detail_figures=("confusion",), note=_NOTE),
+        1: ScoreTable(
+            "The pose stream", detailed_models=("Pose",), detail_figures=("confusion",), note=_NOTE
+        ),
         2: ScoreTable(
             "Both streams and their fusions, on the clips that have video",
             detailed_models=("Pose stream", "RGB stream", "Sum", "Product", "Fitted weights"),

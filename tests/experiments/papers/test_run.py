@@ -17,13 +17,20 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.dry_run import product_operations
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.papers import ahdan, cbam, drtn, parnet, two_stream
-from jaxhar.experiments.searches.job import make_job
-from jaxhar.experiments.searches.space import Integer, Log
-from jaxhar.experiments.papers.paper import Paper, ScoreTable, SearchTable, SignificanceTable, TableEntry, table_entries
+from jaxhar.experiments.papers.paper import (
+    Paper,
+    ScoreTable,
+    SearchTable,
+    SignificanceTable,
+    TableEntry,
+    table_entries,
+)
 from jaxhar.experiments.papers.plan import Condition, Measurement, Request, make_plan
 from jaxhar.experiments.papers.run import reproduce
 from jaxhar.experiments.papers.scores import ScoreReader
 from jaxhar.experiments.papers.tables import Provenance
+from jaxhar.experiments.searches.job import make_job
+from jaxhar.experiments.searches.space import Integer, Log
 from tests.support import wave_rows, write_table
 
 
@@ -174,7 +181,9 @@ def test_chosen_rows_keep_their_figures_and_the_command_names_them(made):
 )
 def test_a_budget_below_the_papers_is_called_reduced(changes, name):
     request = Request(ahdan.PAPER, "paper", 1, "", [2], changes)
-    job = make_job(request.config_file("uci_har"), {k: v for k, v in changes.items() if "search" in k})
+    job = make_job(
+        request.config_file("uci_har"), {k: v for k, v in changes.items() if "search" in k}
+    )
     searches = {Condition("uci_har", "paper", "AHO-AHDAN", 0): job}
     assert Provenance(request, Mock(), {}, searches).budget("uci_har").startswith(name)
 
@@ -201,7 +210,12 @@ def test_ahdans_tables_take_one_search_for_each_optimizer_protocol_and_seed(tmp_
     assert len({m.entry.metric for m in measurements}) == 10
     assert {e.trial.config.split.validation_folds for e in measurements} == {0, 2, 3, 4, 5}
     for protocol in ("paper", "unseen"):
-        splits = [s for e in measurements if e.protocol == protocol for s in e.trial.experiment.data.splits]
+        splits = [
+            s
+            for e in measurements
+            if e.protocol == protocol
+            for s in e.trial.experiment.data.splits
+        ]
         assert len({split.test.tobytes() for split in splits}) == 1
 
 
@@ -212,7 +226,10 @@ def test_searched_rows_are_the_winners_of_each_seeds_search(tmp_path, table):
         "name": "none",
         "models": models,
         "quick": {"data.window": 16, "search.population": 2, "search.iterations": 2},
-        "tables": {1: ScoreTable("Folds", plot=True, kind="Figure"), 2: SearchTable("Searches", based_on=1)},
+        "tables": {
+            1: ScoreTable("Folds", plot=True, kind="Figure"),
+            2: SearchTable("Searches", based_on=1),
+        },
         "unpublished": [*table_entries(1, ["theirs"], models, ["folds=2"], ["accuracy", "mcc"])],
     }
     request = Request(Paper(**vars(TINY) | declared), "quick", 2, str(table), [1, 2], {})
@@ -277,7 +294,9 @@ def test_a_users_file_is_refused_before_anything_trains(made, tmp_path, name):
     (tmp_path / name).write_text("# My notes\n")
     with pytest.raises(UserError, match=f"{name} already exists"):
         reproduce(made[0], tmp_path)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "# My notes\n")]
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
+        (name, "# My notes\n")
+    ]
 
 
 def test_a_users_figure_is_not_replaced(made, tmp_path):
