@@ -284,9 +284,8 @@ class Provenance:
             label = "reduced by the command"
         else:
             label = "changed by the command" if changed else "the paper's"
-        facts = [
-            f"{config.train.epochs} epochs at a learning rate of {config.train.learning_rate:g}"
-        ]
+        epochs = "1 epoch" if config.train.epochs == 1 else f"{config.train.epochs} epochs"
+        facts = [f"{epochs} at a learning rate of {config.train.learning_rate:g}"]
         if size := config.model.get("image_size"):
             facts.append(f"images of {size} pixels, a stride of {config.data.stride}")
         facts.append(f"{config.split.train_fraction:.0%} of the training windows")
