@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint benchmark results
+.PHONY: train test lint benchmark accelerator results
 
 train: .venv/core.installed
 	$(BIN)/python -m jaxhar.train --config configs/parnet_par.py
@@ -22,6 +22,11 @@ benchmark: .venv/dev.installed .venv-peers/installed
 	$(if $(JAX),.venv-peers/bin/python -m pip install --quiet '$(JAX)')
 	$(BIN)/python -m benchmarks.targets --python .venv-peers/bin/python $(ARGS)
 
+# Compiles for an H100, which needs no GPU. On one, add the peers: make accelerator PEERS=1
+accelerator: .venv-cuda/installed $(if $(PEERS),.venv-peers/installed)
+	$(if $(PEERS),.venv-peers/bin/python -m pip install --quiet 'jax[cuda13]')
+	.venv-cuda/bin/python -m benchmarks.accelerator $(if $(PEERS),--python .venv-peers/bin/python) $(ARGS)
+
 # It needs the data sets: make results JAXHAR_DATA=FOLDER
 results: .venv/dev.installed
 	$(BIN)/python -m benchmarks.results $(ARGS)
@@ -40,4 +45,10 @@ $(BIN)/python:
 .venv-peers/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+# The CUDA plug-in takes 4 GB and warns on a machine with no GPU, so it is kept out of .venv.
+.venv-cuda/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/python -m pip install --quiet --editable '.[video]' 'jax[cuda13]'
 	touch $@

@@ -10,7 +10,7 @@ from jaxhar.data.windows import Windows
 from jaxhar.engine.data import as_batch, block_size
 from jaxhar.engine.memory import splits_well_on_cpu
 from jaxhar.engine.runtime import start_devices
-from jaxhar.engine.sharding import Placement, Program
+from jaxhar.engine.sharding import Devices, Placement, Program
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.models.stages import LOGITS, Recipe, State, apply_recipe
 from jaxhar.numerics import backend
@@ -35,9 +35,15 @@ class ModelOnDevices:
     device, which suits a live stream.
     """
 
-    def __init__(self, recipe: Recipe, state: Mapping[str, State], singly: bool = False) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        state: Mapping[str, State],
+        singly: bool = False,
+        devices: Devices | None = None,
+    ) -> None:
         start_devices()
-        devices = tuple(jax.local_devices())
+        devices = tuple(devices or jax.local_devices())
         several = not singly and (backend.current().wide or splits_well_on_cpu(recipe))
         self._program, self._singly = Program(_probabilities, (recipe,)), singly
         self._placement = Placement(devices if several else devices[:1])

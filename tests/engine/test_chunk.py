@@ -138,7 +138,7 @@ def shrink_host(monkeypatch, total):
 @pytest.mark.parametrize("cut", [Windowing(20, 1), Windowing(70, 1, clips=True)])
 def test_windows_that_would_crowd_the_host_are_cut_when_asked_for(monkeypatch, cut):
     held = windows_of(cut)
-    monkeypatch.setattr("jaxhar.data.storage._AT_ONCE", 2)
+    monkeypatch.setattr("jaxhar.data.windows._MIN_WINDOWS_IN_MEMORY", 2)
     shrink_host(monkeypatch, 4 * held.streams["signal"].nbytes - 1)
     uncut, rows = windows_of(cut), np.array([2, 0, 1, 2])
     assert isinstance(uncut.streams["signal"], Uncut)

@@ -20,7 +20,7 @@ SHAPES = pytest.mark.parametrize("shape", [(1100, 20), (24, 80)], ids=["primal",
 
 
 def fit(x, labels, folds, penalties, blocks=None):
-    """Fits on the rows that have a fold. Returns the logits for all, and what cross-validation recorded."""
+    """Fits on the rows that have a fold. Returns all rows' logits, and the stage's record."""
     stage = Solve("readout", "x", 3, penalties, blocks=blocks and (lambda: blocks))
     member = Member(0, np.arange(len(folds)), np.arange(0), folds)
     (result,) = train([member], 1, batch_of(labels=labels, x=x), (stage,))
