@@ -6,10 +6,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from jaxhar.data.storage import Uncut
 
 from benchmarks.compiling import count_launches, intercept_programs
-from jaxhar.data.windows import InputSpec, Windows
+from jaxhar.data.windows import InputSpec, Uncut, Windows
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
