@@ -15,8 +15,7 @@ from benchmarks.jobs import markdown, timed
 from jaxhar.core.cli import run
 from jaxhar.engine.compilation import start_jax
 from jaxhar.engine.cores import device_name
-from jaxhar.layers.mobilenet import MobileNetV2
-from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
+from jaxhar.layers.mobilenet import IMAGENET, MobileNetV2, mobilenet_weights, weights_file
 
 IMAGES = 48
 TOLERANCE = 1e-3

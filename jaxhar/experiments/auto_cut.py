@@ -17,7 +17,7 @@ from jaxhar.data.stretches import (
 )
 from jaxhar.data.windows import Index
 from jaxhar.experiments.config import AUTO, DataOptions
-from jaxhar.features.joints import find_skeleton
+from jaxhar.features.preprocess import find_skeleton
 
 _CAMERA_RATE, _SENSOR_RATE = 25.0, 50.0  # What the usual length takes an unknown rate for.
 _CLASS_WINDOWS = 300

@@ -1,1 +1,1 @@
-"""Transforms of raw windows."""
+"""Batches of windows, and the preprocessing and features that are computed from them."""

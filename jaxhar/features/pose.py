@@ -10,8 +10,7 @@ import numpy as np
 from jaxhar.data.joint_names import AXES, Columns, joint_columns, words
 from jaxhar.data.recording import FOUND
 from jaxhar.features.batch import zero_padding
-from jaxhar.features.centring import centre_skeleton
-from jaxhar.features.joints import Skeleton, find_skeleton
+from jaxhar.features.preprocess import Skeleton, centre_skeleton, find_skeleton
 
 _SIDES = ("left", "right")
 _LIMBS = ("shoulder", "elbow", "wrist", "hip", "knee", "ankle")

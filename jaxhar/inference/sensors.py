@@ -11,7 +11,7 @@ import numpy as np
 from jaxhar.data.adapting import units_of
 from jaxhar.data.table.names import words
 from jaxhar.data.windows import InputSpec, Windows
-from jaxhar.features.joints import find_skeleton
+from jaxhar.features.preprocess import find_skeleton
 
 _KINDS = re.compile("acc|gyr|mag")
 

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 
 from jaxhar.features.batch import Batch, Streams, time_mean, zero_padding
-from jaxhar.features.waves import window_features
+from jaxhar.features.statistics import window_features
 from jaxhar.layers.attention import AdditiveAttention
 from jaxhar.layers.dense import Conv, Dense, max_pool
 from jaxhar.layers.recurrent import Recurrent

@@ -1,4 +1,4 @@
-"""The stages that come before every model."""
+"""The stages that start a recipe: centring skeletons and standardising channels."""
 
 from dataclasses import dataclass
 
@@ -6,25 +6,79 @@ import jax.numpy as jnp
 
 from jaxhar.core.errors import UserError
 from jaxhar.features.batch import Batch, Streams, zero_padding
-from jaxhar.features.centring import centre_skeleton
-from jaxhar.features.joints import Skeleton, find_skeleton
-from jaxhar.features.scaling import Moments, block_moments, joined_moments
+from jaxhar.features.preprocess import (
+    Moments,
+    Skeleton,
+    block_moments,
+    centre_skeleton,
+    combine_moments,
+    find_skeleton,
+)
 from jaxhar.models.stages import Blockwise, Map, Recipe, Standardising, State, Transform
 from jaxhar.models.task import Task
 
 
+def preprocessing(task: Task) -> Recipe:
+    """Builds the usual first stages: `centring`, and then `scaling` for every stream.
+
+    Args:
+        task: The model's inputs and classes.
+
+    Returns:
+        Stages that replace each input stream with one of the same name and shape.
+    """
+    return (*centring(task), *map(scaling, task.inputs))
+
+
+def centring(task: Task) -> Recipe:
+    """Builds the stages that centre skeletons on the hips and scale them by the torso's length.
+
+    Args:
+        task: The model's inputs and classes.
+
+    Returns:
+        One stage for each stream that holds a skeleton, or none if `task.centre` is false.
+
+    Raises:
+        UserError: If a stream holds video frames.
+    """
+    if any(spec.frame_size for spec in task.inputs.values()):
+        raise UserError(
+            "This model takes no video frames. Set model.name=two_stream to train on them, or "
+            "data.streams=pose to train on the poses alone."
+        )
+    skeletons = {name: find_skeleton(spec.channels) for name, spec in task.inputs.items()}
+    return tuple(
+        Map(f"centre_{name}", _CentreSkeleton(name, skeleton))
+        for name, skeleton in skeletons.items()
+        if skeleton and task.centre
+    )
+
+
+def scaling(stream: str) -> Transform:
+    """Builds a stage that standardises each channel by its statistics in the training examples.
+
+    Args:
+        stream: The name of a stream `[batch, time, channels]` or `[batch, features]`.
+
+    Returns:
+        A stage that replaces the stream. Padded steps stay at zero.
+    """
+    return Transform(f"scale_{stream}", _FitScaling(stream), _ApplyScaling(stream))
+
+
 @dataclass(frozen=True)
-class _Centring:
+class _CentreSkeleton:
     stream: str
     skeleton: Skeleton
 
-    def __call__(self, _: State, batch: Batch) -> Streams:
+    def __call__(self, state: State, batch: Batch) -> Streams:
         x, mask = batch.streams[self.stream], batch.time_mask(self.stream)
         return {self.stream: centre_skeleton(x, mask, self.skeleton)}
 
 
 @dataclass(frozen=True)
-class _ScalingFit(Blockwise):
+class _FitScaling(Blockwise):
     stream: str
 
     def part(self, batch: Batch) -> Moments:
@@ -34,12 +88,12 @@ class _ScalingFit(Blockwise):
         return block_moments(zero_padding(x, mask), weights)
 
     def join(self, parts: Moments) -> State:
-        mean, scale = joined_moments(parts)
+        mean, scale = combine_moments(parts)
         return {"mean": mean, "scale": scale}
 
 
 @dataclass(frozen=True)
-class _Scaling(Standardising):
+class _ApplyScaling(Standardising):
     stream: str
 
     def __call__(self, state: State, batch: Batch) -> Streams:
@@ -48,26 +102,3 @@ class _Scaling(Standardising):
 
     def moments(self, state: State, stream: str) -> State | None:
         return state if stream == self.stream else None
-
-
-def scaling(stream: str) -> Transform:
-    """Standardises each channel by the training examples, and leaves padding at zero."""
-    return Transform(f"scale_{stream}", _ScalingFit(stream), _Scaling(stream))
-
-
-def preprocessing(task: Task) -> Recipe:
-    """Centres the streams that hold a skeleton, then standardises all."""
-    return (*centring(task), *map(scaling, task.inputs))
-
-
-def centring(task: Task) -> Recipe:
-    if any(spec.frame_size for spec in task.inputs.values()):
-        raise UserError(
-            "This model takes no video. Set model.name=two_stream, or data.streams=pose."
-        )
-    skeletons = {name: find_skeleton(spec.channels) for name, spec in task.inputs.items()}
-    return tuple(
-        Map(f"centre_{name}", _Centring(name, skeleton))
-        for name, skeleton in skeletons.items()
-        if skeleton and task.centre
-    )

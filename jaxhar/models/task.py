@@ -1,4 +1,4 @@
-"""What a recipe is built for."""
+"""The inputs and classes that a model is built for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,21 +11,34 @@ from jaxhar.data.windows import InputSpec, Windows
 
 @dataclass(frozen=True)
 class Task:
+    """What a model's `recipe` function knows about the data.
+
+    Attributes:
+        inputs: For each stream, by name: its `channels`, its `length` in time steps, and whether
+            it is `padded`.
+        classes: The class names, in the order of the model's outputs.
+        centre: Whether skeletons are centred on the hips and scaled by the torso's length.
+    """
+
     inputs: Mapping[str, InputSpec]
     classes: tuple[str, ...]
-    centre: bool = True  # Whether skeletons are centred and scaled to the torso.
+    centre: bool = True
 
     def only_stream(self) -> str:
-        """The stream's name, for a model that takes one."""
+        """Returns the name of the stream, for a model that takes only one.
+
+        Raises:
+            UserError: If the task has several streams.
+        """
         if len(self.inputs) > 1:
             raise UserError(
                 f"This model takes one stream, but data.streams names {listing(self.inputs)}. "
-                "Name one of them."
+                "Set data.streams to one of them."
             )
         return next(iter(self.inputs))
 
     def blank(self) -> Windows:
-        """One example of zeros."""
+        """Returns one example of zeros, with the shapes and types of the task's inputs."""
         streams = {}
         for name, spec in self.inputs.items():
             frame = (spec.frame_size,) * 2 if spec.frame_size else ()

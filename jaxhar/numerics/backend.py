@@ -6,12 +6,14 @@ are large and loops are unrolled. On a CPU they run in turn and in small blocks,
 cache. Both mappings give the same results, up to rounding.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,28 @@ class Backend:
     unroll: int  # Time steps in one iteration of a loop over time.
     block_examples: int  # The most examples that are processed at once outside a training step.
     block_values: int  # The most input values in such a block.
+    block_pixels: int  # The most pixels that an image network takes at once within such a block.
+    # Time steps in one iteration of `scan_blocks`. With more than one, a sparse reservoir is a
+    # third slower on a CPU, because XLA recomputes earlier states inside the gathers.
+    block_steps: int
 
 
-CPU = Backend(wide=False, unroll=1, block_examples=128, block_values=2**20)
-ACCELERATOR = Backend(wide=True, unroll=8, block_examples=2048, block_values=2**25)
+CPU = Backend(
+    wide=False,
+    unroll=1,
+    block_examples=128,
+    block_values=2**20,
+    block_pixels=2**17,
+    block_steps=1,
+)
+ACCELERATOR = Backend(
+    wide=True,
+    unroll=8,
+    block_examples=2048,
+    block_values=2**25,
+    block_pixels=2**22,  # MobileNetV2 needs 0.8 GB for this many.
+    block_steps=4,
+)
 
 _override = jax.make_user_context(default_value=None)  # It is part of every `jit` cache key.
 
@@ -45,6 +65,54 @@ def map_items(function: Callable[[Any], Any], items: Any) -> Any:
     return jax.vmap(function)(items) if current().wide else jax.lax.map(function, items)
 
 
+def map_blocks(function: Callable[[jax.Array], jax.Array], x: jax.Array, limit: int) -> jax.Array:
+    """Applies `function` to blocks of examples in turn.
+
+    The blocks are padded to one size, because a smaller last block would be compiled separately.
+
+    Args:
+        function: Maps `[block, ...]` to `[block, ...]`, treating each example on its own.
+        x: Examples `[examples, ...]`.
+        limit: The most examples in a block.
+
+    Returns:
+        The results for all examples, `[examples, ...]`.
+    """
+    count = math.ceil(len(x) / limit)
+    size = math.ceil(len(x) / count)
+    if padding := count * size - len(x):
+        return map_blocks(function, jnp.concatenate([x, x[:padding]]), size)[: len(x)]
+    results = jax.lax.map(function, x.reshape(count, size, *x.shape[1:]))
+    return results.reshape(len(x), *results.shape[2:])
+
+
 def scan_time(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> tuple[Any, Any]:
     """`jax.lax.scan` over the time steps of `inputs`, unrolled as suits the back end."""
     return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=current().unroll)
+
+
+def scan_blocks(run_block: Callable, carry: Any, inputs: Any) -> tuple[Any, Any]:
+    """Like `jax.lax.scan`, but each iteration takes a block of consecutive time steps.
+
+    Work that does not depend on the carry, such as projecting the inputs, then takes one launch
+    for the whole block, and memory still does not grow with the number of steps.
+
+    Args:
+        run_block: Takes the carry and inputs `[block, ...]`. Returns the new carry and outputs
+            `[block, ...]`, or None in their place. The last block may be shorter.
+        carry: The initial carry.
+        inputs: A pytree of arrays `[time, ...]`.
+
+    Returns:
+        The final carry and the outputs `[time, ...]`.
+    """
+    steps = len(jax.tree.leaves(inputs)[0])
+    size = min(steps, current().block_steps)
+    whole = steps - steps % size
+    blocks = jax.tree.map(lambda x: x[:whole].reshape(whole // size, size, *x.shape[1:]), inputs)
+    carry, outputs = jax.lax.scan(run_block, carry, blocks)
+    outputs = jax.tree.map(lambda y: y.reshape(whole, *y.shape[2:]), outputs)
+    if whole < steps:
+        carry, rest = run_block(carry, jax.tree.map(lambda x: x[whole:], inputs))
+        outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
+    return carry, outputs

@@ -14,7 +14,7 @@ from matplotlib.image import AxesImage
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Index, cut_windows
 from jaxhar.engine.feed import as_batch
-from jaxhar.features.spectrogram import tile_grid
+from jaxhar.features.spectral import tile_grid
 from jaxhar.models import drtn
 from jaxhar.models.task import Task
 

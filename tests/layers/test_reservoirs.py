@@ -1,54 +1,12 @@
 import jax
 import numpy as np
 import pytest
-import reservoirpy.nodes
 from scipy.special import expit
 
 from jaxhar.layers.echo_cell import EchoCell, stable_gain
-from jaxhar.layers.reservoir import Reservoir, recurrent_matrix, step
 from tests.support import lapack_batch_ranks
 
 X = np.random.default_rng(0).normal(size=(3, 25, 5)).astype(np.float32)
-RESERVOIR = Reservoir(units=48, leak=0.4, spectral_radius=0.8)
-
-
-@pytest.fixture(scope="module")
-def variables():
-    return jax.jit(RESERVOIR.init)(jax.random.key(0), X)
-
-
-def reservoirpy_states(variables, clip):
-    weights = jax.device_get(variables["constants"]["weights"])
-    matrix = np.zeros((48, 48))
-    np.add.at(matrix, (np.arange(48), weights["sources"]), weights["links"])
-    node = reservoirpy.nodes.Reservoir(
-        W=matrix, Win=weights["input"], bias=weights["bias"][:, 0], lr=0.4
-    )
-    return node.run(clip.astype(float))
-
-
-def test_states_match_reservoirpy(variables):
-    h = np.zeros((48, 1), np.float32)
-    for u, expected in zip(X[0], reservoirpy_states(variables, X[0]), strict=True):
-        h = step(variables["constants"]["weights"], h, u[:, None])
-        np.testing.assert_allclose(h[:, 0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("lengths", [None, [25, 9, 2]])
-def test_pooling_matches_reservoirpy(variables, lengths):
-    mask = None if lengths is None else np.arange(25) < np.array(lengths)[:, None]
-    pooled = RESERVOIR.apply(variables, X, mask)
-    for ours, clip, length in zip(pooled, X, lengths or [25] * 3, strict=True):
-        states = reservoirpy_states(variables, clip[:length])
-        np.testing.assert_allclose(ours, np.r_[states.mean(0), states.std(0)], atol=1e-4)
-
-
-@pytest.mark.parametrize("units", [32, 256])
-def test_the_spectral_radius_is_as_asked(units):
-    init = jax.jit(Reservoir(units=units, spectral_radius=0.7).init)
-    for seed in range(4):
-        matrix = recurrent_matrix(init(jax.random.key(seed), X)["constants"]["weights"])
-        assert np.abs(np.linalg.eigvals(matrix)).max() == pytest.approx(0.7, rel=0.01)
 
 
 @pytest.fixture(scope="module")

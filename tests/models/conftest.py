@@ -1,7 +1,6 @@
 import pytest
 
 from jaxhar.layers import mobilenet
-from jaxhar.models import pretrained
 
 
 @pytest.fixture(scope="module")
@@ -10,5 +9,5 @@ def shallow_mobilenet():
     first = list(mobilenet.blocks())[:2]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mobilenet, "blocks", lambda: first)
-        patch.setattr(pretrained, "LAYERS", [layer for block in first for layer in block])
+        patch.setattr(mobilenet, "LAYERS", [layer for block in first for layer in block])
         yield

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,13 +15,15 @@ from jaxhar.engine.feed import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
-from jaxhar.models import drtn, drtn_inputs, pretrained
+from jaxhar.layers.mobilenet import IMAGENET, mobilenet_weights
+from jaxhar.models import drtn
 from jaxhar.models.catalog import build_recipe
-from jaxhar.models.stages import Training
+from jaxhar.models.stages import Training, apply_recipe
 from jaxhar.models.task import Task
+from jaxhar.numerics import backend
 from jaxhar.report.saving import svg
 from jaxhar.report.spectrograms import spectrogram_figure
-from tests.support import assert_trees_close, dataset_of, recording
+from tests.support import assert_trees_close, batch_of, dataset_of, recording
 
 TASK = Task({"x": InputSpec(("a", "b"), (), None, 32, padded=False)}, ("slow", "fast"))
 SMALL = {"name": "drtn", "image_size": 8, "segment": 16, "hop": 8, "width": 8, "encoder_blocks": 1}
@@ -30,10 +33,22 @@ WINDOWS = Windows({"x": RNG.normal(WAVES[..., None], 0.2, (24, 32, 2)).astype("f
 MEMBER = Member(0, np.arange(16), np.arange(0))
 
 
+def test_it_caches_seven_half_precision_tokens_a_window():
+    task = Task({"x": InputSpec(("a",), (), None, 32, padded=False)}, ("p", "q"))
+    spectrogram, frozen, *_ = build_recipe({"name": "drtn", "weights": "random"}, task, Training())
+
+    def cached(batch):
+        batch = batch.add(spectrogram.apply({}, batch))
+        return frozen.apply(frozen.init(None, batch, {}), batch)
+
+    (tokens,) = jax.eval_shape(cached, batch_of(x=np.zeros((5, 32, 1)))).values()
+    assert (tokens.shape, tokens.dtype) == ((5, 7, 1280), np.float16)
+
+
 @pytest.fixture
 def shallow(shallow_mobilenet, monkeypatch):
-    weights = pretrained.mobilenet_weights("random")
-    monkeypatch.setattr(drtn_inputs, "mobilenet_weights", {pretrained.IMAGENET: weights}.get)
+    weights = mobilenet_weights("random")
+    monkeypatch.setattr(drtn, "mobilenet_weights", {IMAGENET: weights}.get)
     return weights
 
 
@@ -64,9 +79,24 @@ def test_fine_tuning_starts_from_the_weights_and_predicts_without_them(
     assert_trees_close(network["constants"]["mobilenet"], shallow, atol=0)
     assert all(change.any() for change in jax.tree.leaves(network["params"]["mobilenet"]))
     save_models(tmp_path / "model", {0: Model(settings, TASK, recipe, result.state)}, b"")
-    monkeypatch.delattr(drtn_inputs, "mobilenet_weights")
+    monkeypatch.delattr(drtn, "mobilenet_weights")
     predicted = load_model(tmp_path / "model").predict_proba(WINDOWS).argmax(axis=1)
     np.testing.assert_array_equal(predicted, LABELS)
+
+
+def test_the_accelerator_mapping_gives_the_same_frozen_features(shallow):
+    """Three of these images fill a CPU's block, so seven take three blocks, with padding."""
+    recipe = build_recipe(SMALL | {"image_size": 200}, TASK, Training())[:2]
+    state = {"mobilenet": {"constants": {"mobilenet": shallow}}}
+    tokens = []
+    for mapping in backend.CPU, backend.ACCELERATOR:
+        with backend.use(mapping):
+            batch = jax.jit(partial(apply_recipe, recipe))(
+                state, batch_of(x=WINDOWS.streams["x"][:7])
+            )
+        tokens.append(np.asarray(batch.streams[drtn.IMAGE_TOKENS], np.float32))
+    assert np.ptp(tokens[0], axis=0).max() > 0.1
+    np.testing.assert_allclose(*tokens, rtol=2e-3, atol=1e-4)
 
 
 def test_training_stops_without_the_weights(monkeypatch):

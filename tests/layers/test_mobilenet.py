@@ -4,21 +4,24 @@ import sys
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 from scipy.signal import correlate2d
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.windows import InputSpec
-from jaxhar.layers.depthwise import depthwise
-from jaxhar.layers.mobilenet import LAYERS, MobileNetV2
-from jaxhar.models.catalog import build_recipe
-from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
-from jaxhar.models.stages import Training
-from jaxhar.models.task import Task
-from tests.models.timm_layout import IMAGE, seeded, summary
-from tests.support import batch_of
+from jaxhar.layers.mobilenet import (
+    IMAGENET,
+    IMAGENET_REVISION,
+    LAYERS,
+    MobileNetV2,
+    depthwise,
+    mobilenet_weights,
+    weights_file,
+)
+from jaxhar.numerics import backend
+from tests.layers.timm_layout import IMAGE, seeded, summary
 
 # fmt: off
 WITH_IMAGENET = [0.66687, 0.58943, 0.48965, 0.58627, 0.64542, 0.58005, 0.45887, 0.54519,
@@ -52,8 +55,9 @@ def test_features_agree_with_timm_on_the_imagenet_weights():
     np.testing.assert_allclose(summary(ours), WITH_IMAGENET, atol=1e-4)
 
 
+@pytest.mark.parametrize("mapping", [backend.CPU, backend.ACCELERATOR], ids=["cpu", "accelerator"])
 @pytest.mark.parametrize("stride", [1, 2])
-def test_depthwise_matches_scipy_and_its_gradient_matches_xla(stride):
+def test_depthwise_matches_scipy_and_its_gradient_matches_xla(stride, mapping):
     rng = np.random.default_rng(stride)
     x, taps = rng.standard_normal((2, 5, 6, 3), "f"), rng.standard_normal((9, 3), "f")
 
@@ -67,23 +71,12 @@ def test_depthwise_matches_scipy_and_its_gradient_matches_xla(stride):
         y, back = jax.vjp(lambda *inputs: function(*inputs, stride), x, taps)
         return y, *back(y)
 
-    ours, theirs = jax.jit(lambda: (with_gradients(depthwise), with_gradients(xla)))()
+    with backend.use(mapping):
+        ours, theirs = jax.jit(lambda: (with_gradients(depthwise), with_gradients(xla)))()
     expected = correlate2d(x[1, :, :, 2], taps[:, 2].reshape(3, 3), "same")[::stride, ::stride]
     np.testing.assert_allclose(ours[0][1, :, :, 2], expected, atol=1e-5)
-    for own, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(own, other, atol=1e-4)
-
-
-def test_drtn_caches_seven_half_precision_tokens_a_window():
-    task = Task({"x": InputSpec(("a",), (), None, 32, padded=False)}, ("p", "q"))
-    spectrogram, frozen, *_ = build_recipe({"name": "drtn", "weights": "random"}, task, Training())
-
-    def cached(batch):
-        batch = batch.add(spectrogram.apply({}, batch))
-        return frozen.apply(frozen.init(None, batch, {}), batch)
-
-    (tokens,) = jax.eval_shape(cached, batch_of(x=np.zeros((5, 32, 1)))).values()
-    assert (tokens.shape, tokens.dtype) == ((5, 7, 1280), np.float16)
+    for found, reference in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, reference, atol=1e-4)
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
@@ -92,12 +85,14 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         mobilenet_weights(IMAGENET)
 
 
-def test_weights_that_cannot_be_had_stop_with_one_line(monkeypatch):
-    def refuse(name, file):
+def test_a_failed_download_stops_with_one_line(monkeypatch):
+    def refuse(name, file, revision):
         raise OSError("403 Forbidden.\nMore lines.")
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=refuse))
-    with pytest.raises(UserError, match=rf"{IMAGENET} cannot be had .*\(403 Forbidden\.\)"):
+    with pytest.raises(
+        UserError, match=rf"{IMAGENET} could not be downloaded .*\(403 Forbidden\.\)"
+    ):
         mobilenet_weights(IMAGENET)
 
 
@@ -107,14 +102,30 @@ def test_weights_that_cannot_be_had_stop_with_one_line(monkeypatch):
         ("", "no file"),
         ("Random", "no file Random"),
         ("weights/absent.safetensors", "no file weights"),
-        ("text", "text is no readable safetensors"),
+        ("text", "text cannot be read as a safetensors"),
         ("other", r"other is not timm's .* conv_stem\.weight of shape \(32, 3, 3, 3\)"),
     ],
 )
-def test_bad_files_are_named_and_never_sought_on_the_hub(tmp_path, monkeypatch, source, message):
+def test_bad_files_are_named_and_never_requested_from_the_hub(
+    tmp_path, monkeypatch, source, message
+):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "text").write_text("not weights")
     save_file({"conv_stem.weight": np.zeros((16, 3, 3, 3), "f")}, tmp_path / "other")
     with pytest.raises(UserError, match=message):
         mobilenet_weights(source)
+
+
+def test_only_the_default_weights_are_pinned_to_a_revision(monkeypatch):
+    hub = SimpleNamespace(hf_hub_download=lambda name, file, revision: f"{revision}/{file}")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    assert weights_file(IMAGENET).parent.name == IMAGENET_REVISION
+    assert weights_file("someone/else").parent.name == "None"
+
+
+def test_in_bfloat16_the_parameters_stay_float32():
+    network = MobileNetV2(fine_tune=True, dtype=jnp.bfloat16)
+    output, variables = jax.eval_shape(network.init_with_output, jax.random.key(0), IMAGE)
+    assert (output.shape, output.dtype) == ((1, 2, 2, 1280), jnp.bfloat16)
+    assert {leaf.dtype for leaf in jax.tree.leaves(variables)} == {np.dtype("float32")}
