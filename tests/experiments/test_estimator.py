@@ -12,10 +12,10 @@ from sklearn.preprocessing import FunctionTransformer
 import jaxhar
 from jaxhar import HARClassifier
 from jaxhar.core.errors import UserError
-from jaxhar.data.arrays import oriented
+from jaxhar.data.arrays import to_time_first
 from jaxhar.data.windows import Windows
 from jaxhar.engine import devices
-from jaxhar.experiments import in_memory
+from jaxhar.experiments import training
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.inference.model import load_model
@@ -53,13 +53,13 @@ def fitted():
 @pytest.fixture
 def members(monkeypatch):
     """The members that reach the engine."""
-    seen, train = [], in_memory.train_population
+    seen, train = [], training.train_population
 
-    def watched(recipe, data, own, *rest):
-        seen.extend(own)
-        return train(recipe, data, own, *rest)
+    def watched(recipe, data, population, *rest):
+        seen.extend(population)
+        return train(recipe, data, population, *rest)
 
-    monkeypatch.setattr(in_memory, "train_population", watched)
+    monkeypatch.setattr(training, "train_population", watched)
     return seen
 
 
@@ -153,15 +153,14 @@ def test_a_network_validates_on_whole_people_and_then_trains_on_all(members):
 
 
 def test_joints_names_switch_centring_on():
+    rng = np.random.default_rng(0)
+    skeletons = standing().reshape(12, -1) + rng.normal(0, 0.01, (12, 12, len(NAMED)))
+
     def stages(names):
-        spec = in_memory.input_spec([standing().reshape(12, -1)], np.zeros(1), names, None)
-        task = in_memory.Task({"signal": spec}, ("a", "b"))
-        return [
-            stage.name for stage in in_memory.recipe_of(make_config({"model.name": "esn"}), task)[0]
-        ]
+        return small(channels=names, layout="time_first").fit(skeletons, Y[:12]).state_
 
     assert "centre_signal" in stages(NAMED)
-    assert "centre_signal" not in stages([])
+    assert "centre_signal" not in stages(None)
 
 
 def moving(steps, channels):
@@ -173,11 +172,11 @@ def moving(steps, channels):
 @pytest.mark.parametrize("shape", [(128, 9), (128, 1), (60, 75), (30, 99), (75, 60), (64, 64)])
 def test_the_layout_is_told_from_shape_and_smoothness(shape):
     x = moving(*shape)
-    np.testing.assert_array_equal(oriented(x, "auto", None), x)
+    np.testing.assert_array_equal(to_time_first(x, "auto", None), x)
     with pytest.raises(UserError, match="looks transposed"):
-        oriented(x.swapaxes(1, 2), "auto", None)
-    np.testing.assert_array_equal(oriented(x.swapaxes(1, 2), "channels_first", None), x)
-    assert oriented(x.swapaxes(1, 2), "time_first", None)[0].shape == shape[::-1]
+        to_time_first(x.swapaxes(1, 2), "auto", None)
+    np.testing.assert_array_equal(to_time_first(x.swapaxes(1, 2), "channels_first", None), x)
+    assert to_time_first(x.swapaxes(1, 2), "time_first", None)[0].shape == shape[::-1]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +190,7 @@ def test_the_layout_is_told_from_shape_and_smoothness(shape):
     ],
 )
 def test_two_axes_are_a_series_or_a_row_of_features(width, channels, timed, shape):
-    assert oriented(np.ones((3, width)), "auto", channels, timed)[0].shape == shape
+    assert to_time_first(np.ones((3, width)), "auto", channels, timed)[0].shape == shape
 
 
 def with_value(value):

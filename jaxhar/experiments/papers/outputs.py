@@ -15,10 +15,9 @@ from jaxhar.experiments.papers.planning import PROTOCOLS, Line
 from jaxhar.experiments.papers.request import Request
 from jaxhar.experiments.papers.sheets import Reading, Sheet
 from jaxhar.experiments.papers.statements import Statements
-from jaxhar.experiments.searches.course import Course
-from jaxhar.report.saving import save_png
-from jaxhar.report.spreadsheet import csv_text
-from jaxhar.report.tables import Table, latex, markdown, markdown_text
+from jaxhar.experiments.searches.search import SearchResult
+from jaxhar.report.figures import save_png
+from jaxhar.report.tables import Table, csv_text, escape_markdown, latex, markdown
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Output:
 
 
 def outputs(
-    statements: Statements, readings: Sequence[Reading], searches: Mapping[Line, Course]
+    statements: Statements, readings: Sequence[Reading], searches: Mapping[Line, SearchResult]
 ) -> Iterator[Output]:
     request = statements.request
     for number in request.tables:
@@ -70,7 +69,7 @@ def _scores(sheet: Sheet, declared: Scores, statements: Statements) -> Output:
 
 
 def _searches(
-    sheet: Sheet, declared: Searches, searches: Mapping[Line, Course], statements: Statements
+    sheet: Sheet, declared: Searches, searches: Mapping[Line, SearchResult], statements: Statements
 ) -> Output:
     statement, data = statements.of(sheet.readings), statements.data_name(sheet.readings)
     sources = dict(zip(PROTOCOLS, sheets.by_source(sheet.readings), strict=True))
@@ -91,7 +90,7 @@ def write_outputs(request: Request, made: Sequence[Output], workdir: Path) -> No
         caption = [f"{topic}: {output.statement[topic]}" for topic in Statements.CAPTIONED]
         for name, title, figure in output.pictures:
             save_png(figure, workdir / "figures" / f"{name}.png", title, caption)
-            page.append(f"![{markdown_text(title)}](figures/{name}.png)\n")
+            page.append(f"![{escape_markdown(title)}](figures/{name}.png)\n")
     write_text(workdir / "README.md", "\n".join(page))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data import sources
-from jaxhar.data.arrays import LAYOUTS, checked_example, oriented
+from jaxhar.data.arrays import LAYOUTS, checked_example, to_time_first
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.sources import load_dataset
 from tests.data.fuzz.damage import damaged
@@ -23,7 +23,7 @@ MOST_VALUES_A_BYTE = 500  # The largest change of rate.
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    """Gives the recordings, which `load_dataset` has checked, or None after a sound refusal."""
+    """Gives the recordings, which `load_dataset` has checked, or None if the files are refused properly."""
     monkeypatch.setattr(sources, "WORTH_STORING_SECONDS", np.inf)
     root = tmp_path / "data"
 
@@ -91,7 +91,7 @@ def test_invented_arrays():
             channels = rng.choice([None, 1, 3])
             try:
                 checked = [checked_example(own, place) for place, own in enumerate(examples)]
-                clips = oriented(checked, rng.choice(LAYOUTS), channels)
+                clips = to_time_first(checked, rng.choice(LAYOUTS), channels)
             except UserError as error:
                 messages.add(str(error)[:2])
                 continue
