@@ -13,8 +13,7 @@ import numpy as np
 from benchmarks.timing import device, in_new_process, markdown_table, run_peer
 from jaxhar.core.cli import run
 from jaxhar.engine.runtime import start_jax
-from jaxhar.layers.mobilenet import MobileNetV2
-from jaxhar.models.pretrained import IMAGENET, mobilenet_weights, weights_file
+from jaxhar.layers.mobilenet import IMAGENET, MobileNetV2, mobilenet_weights, weights_file
 
 IMAGES = 48
 TOLERANCE = 1e-3

@@ -28,7 +28,7 @@ from jaxhar.data.run_lengths import (
 from jaxhar.data.splits import SplitOptions, make_splits
 from jaxhar.data.windows import Index, Windowing, index_windows
 from jaxhar.experiments.config import AUTO, HOLDOUT, Config, DataOptions
-from jaxhar.features.joints import find_skeleton
+from jaxhar.features.preprocess import find_skeleton
 
 CROSS_VALIDATION = ("kfold", "loso")  # The protocols that test on everyone in turn.
 

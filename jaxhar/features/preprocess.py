@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.data.joint_names import Columns, Joint, joint_columns, words
+from jaxhar.data.channels import Columns, Joint, joint_columns, joint_words
 from jaxhar.features.batch import time_mean
 
 # A channel whose standard deviation is below this fraction of its mean holds only rounding error.
@@ -111,8 +111,8 @@ def find_skeleton(channels: Sequence[str]) -> Skeleton | None:
 
 def _first_present(choices: list[list[str]], joints: dict[Joint, Columns]) -> tuple[Columns, ...]:
     for names in choices:
-        if all(words(name) in joints for name in names):
-            return tuple(joints[words(name)] for name in names)
+        if all(joint_words(name) in joints for name in names):
+            return tuple(joints[joint_words(name)] for name in names)
     return ()
 
 

@@ -24,7 +24,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.joint_names import Columns
+from jaxhar.data.channels import Columns
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.features.preprocess import (
     differences,

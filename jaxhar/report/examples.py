@@ -165,7 +165,7 @@ def spectrogram_figure(
     """
     # These import JAX, which `prepare` does not need for the other figures.
     from jaxhar.engine.data import as_batch
-    from jaxhar.features.spectrogram import tile_grid
+    from jaxhar.features.spectral import tile_grid
     from jaxhar.models import drtn
 
     keys = {field.name for field in fields(drtn.Settings)}

@@ -11,18 +11,18 @@ import pytest
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windowing, Windows, index_windows, input_specs
 from jaxhar.engine import caching
-from jaxhar.engine.feed import as_batch
+from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
 from jaxhar.layers.mobilenet import IMAGENET, mobilenet_weights
 from jaxhar.models import drtn
-from jaxhar.models.catalog import build_recipe
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Training, apply_recipe
 from jaxhar.models.task import Task
 from jaxhar.numerics import backend
-from jaxhar.report.saving import svg
-from jaxhar.report.spectrograms import spectrogram_figure
+from jaxhar.report.examples import spectrogram_figure
+from jaxhar.report.figures import svg
 from tests.support import assert_trees_close, batch_of, dataset_of, recording
 
 TASK = Task({"x": InputSpec(("a", "b"), (), None, 32, padded=False)}, ("slow", "fast"))
