@@ -10,7 +10,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windowing, Windows, index_windows, input_specs
-from jaxhar.engine import caching
+from jaxhar.engine import stages
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
@@ -57,11 +57,11 @@ def fit(recipe, *members):
 
 
 def test_seeds_and_folds_share_frozen_features(shallow, monkeypatch):
-    computed, compute = [], caching._compute_shared
+    computed, compute = [], stages._compute_shared_cache
     monkeypatch.setattr(
-        caching,
-        "_compute_shared",
-        lambda c, stage: computed.append(stage.name) or compute(c, stage),
+        stages,
+        "_compute_shared_cache",
+        lambda chunk, stage: computed.append(stage.name) or compute(chunk, stage),
     )
     other = replace(MEMBER, seed=1, train=np.arange(4, 16))
     results = fit(build_recipe(SMALL, TASK, Training())[:2], MEMBER, other)
@@ -78,7 +78,7 @@ def test_fine_tuning_starts_from_the_weights_and_predicts_without_them(
     network = result.state["network"]
     assert_trees_close(network["constants"]["mobilenet"], shallow, atol=0)
     assert all(change.any() for change in jax.tree.leaves(network["params"]["mobilenet"]))
-    save_models(tmp_path / "model", {0: Model(settings, TASK, recipe, result.state)}, b"")
+    save_models(tmp_path / "model", {0: Model(settings, TASK, recipe, result.state)}, {})
     monkeypatch.delattr(drtn, "mobilenet_weights")
     predicted = load_model(tmp_path / "model").predict_proba(WINDOWS).argmax(axis=1)
     np.testing.assert_array_equal(predicted, LABELS)
@@ -88,12 +88,10 @@ def test_the_accelerator_mapping_gives_the_same_frozen_features(shallow):
     """Three of these images fill a CPU's block, so seven take three blocks, with padding."""
     recipe = build_recipe(SMALL | {"image_size": 200}, TASK, Training())[:2]
     state = {"mobilenet": {"constants": {"mobilenet": shallow}}}
-    tokens = []
+    windows, tokens = batch_of(x=WINDOWS.streams["x"][:7]), []
     for mapping in backend.CPU, backend.ACCELERATOR:
         with backend.use(mapping):
-            batch = jax.jit(partial(apply_recipe, recipe))(
-                state, batch_of(x=WINDOWS.streams["x"][:7])
-            )
+            batch = jax.jit(partial(apply_recipe, recipe))(state, windows)
         tokens.append(np.asarray(batch.streams[drtn.IMAGE_TOKENS], np.float32))
     assert np.ptp(tokens[0], axis=0).max() > 0.1
     np.testing.assert_allclose(*tokens, rtol=2e-3, atol=1e-4)

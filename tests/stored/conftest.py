@@ -1,4 +1,4 @@
-"""Unpacks what each format's release stored. `make.py` says what that is."""
+"""Fixtures that unpack the runs and models which `make.py` stored for each format."""
 
 import tarfile
 from pathlib import Path
@@ -25,13 +25,13 @@ def stored_cases(folder):
 
 
 def contents(folder):
-    """But for the lock, which is empty and comes and goes."""
+    """The bytes of every file in the folder, except the lock file, which comes and goes."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
     return {path: path.read_bytes() for path in files}
 
 
 def examples(case):
-    """What `predict_proba` takes: by stream, a list of examples."""
+    """A case's input for `predict_proba`: a list of examples for each stream."""
     x = {}
     for key, example in np.load(case / "x.npz").items():
         x.setdefault(key.partition("/")[0], []).append(example)
@@ -40,28 +40,28 @@ def examples(case):
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
 def runs(request, tmp_path, monkeypatch):
-    """A copy of the runs and their files, as the current folder."""
+    """Unpacks the stored runs and their data, and makes that the current folder."""
     monkeypatch.chdir(unpack(request.param / "runs.tar.xz", tmp_path))
     return tmp_path
 
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """By format, the folder of its cases, which tests must not change."""
+    """The folder of stored models for each format. Tests must not change them."""
     root = tmp_path_factory.mktemp("stored")
-    for archive in (own for folder in FORMATS for own in folder.glob("models_*.tar.xz")):
+    for archive in (path for folder in FORMATS for path in folder.glob("models_*.tar.xz")):
         unpack(archive, root / archive.parent.name)
     return {folder.name: root / folder.name / "models" for folder in FORMATS}
 
 
 @pytest.fixture
 def command(capsys):
-    """Runs a command that must end with `status`, and returns what it said."""
+    """Runs a command that must end with `status`, and returns its output."""
 
     def run(*argv, status=0):
         capsys.readouterr()
-        found, said = exit_status(dispatch, list(map(str, argv))), capsys.readouterr()
-        assert found == status, said.err
-        return said.out + said.err
+        found, output = exit_status(dispatch, list(map(str, argv))), capsys.readouterr()
+        assert found == status, output.err
+        return output.out + output.err
 
     return run

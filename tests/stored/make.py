@@ -25,7 +25,6 @@ from jaxhar.experiments.config import make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.training import train_and_evaluate
-from jaxhar.features.frames import for_device
 from jaxhar.models import esn
 from jaxhar.models.registry import MODELS, default_settings
 from tests.stored import simulated
@@ -69,16 +68,17 @@ SETTINGS = {
 }
 
 
-def tiny(name, **own):
+def tiny(name, **overrides):
+    """The config keys for a very small model of this name."""
     sizes = {
         key: 6 for key, size in default_settings(name).items() if type(size) is int and size > 8
     }
-    settings = {"name": name, **sizes, **SETTINGS.get(name, {}), **own}
+    settings = {"name": name, **sizes, **SETTINGS.get(name, {}), **overrides}
     return {f"model.{key}": value for key, value in settings.items()}
 
 
 def cases():
-    """Every model on padded clips, then the inputs and settings that take other code."""
+    """Every model on padded clips, and then inputs and settings that reach other code paths."""
     plain = {"relu": True, "attention": "spatial"}
     return {name: CLIPS | tiny(name) for name in MODELS} | {
         "own file": CLIPS | tiny("mine.py"),
@@ -98,23 +98,24 @@ def cases():
 
 
 def make_model(folder, settings):
-    """A saved model, six test examples, and its probabilities for them."""
-    config, library = make_config(TRAINING | settings), DataCache()
-    train_and_evaluate(config, Path("scratch", folder.name), library)
+    """Saves a trained model, six test examples, and its probabilities for them."""
+    config, cache = make_config(TRAINING | settings), DataCache()
+    train_and_evaluate(config, Path("scratch", folder.name), cache)
     shutil.copytree(Path("scratch", folder.name, "model"), folder / "model")
-    material = library.material(config)
-    rows = material.splits[0].test
-    windows = material.examples.windows(rows[np.linspace(0, len(rows) - 1, 6).astype(int)])
+    prepared = cache.prepared(config)
+    rows = prepared.splits[0].test
+    windows = prepared.examples.windows(rows[np.linspace(0, len(rows) - 1, 6).astype(int)])
     x = {}
     for name, stream in windows.streams.items():
         lengths = windows.lengths.get(name, [None] * 6)
-        x[name] = [own[:length] for own, length in zip(for_device(stream), lengths, strict=True)]
-    np.savez(folder / "x.npz", **{f"{n}/{at}": own for n in x for at, own in enumerate(x[n])})
+        x[name] = [clip[:length] for clip, length in zip(np.asarray(stream), lengths, strict=True)]
+    arrays = {f"{name}/{number}": clip for name in x for number, clip in enumerate(x[name])}
+    np.savez(folder / "x.npz", **arrays)
     np.save(folder / "probabilities.npy", jaxhar.load(folder).predict_proba(x))
 
 
 def make_runs():
-    """With so few people there is a refit. One run is cut short in it, and one also deploys."""
+    """Makes a run that is interrupted while it refits, and a finished one with a deployed model."""
     Path("config.py").write_text(CONFIG)
     command, save = ["train", "--config=config.py"], checkpoints.save
 
@@ -128,10 +129,9 @@ def make_runs():
     dispatch([*command, "--workdir=finished", "--config.train.deploy=true"])
     model = jaxhar.load("finished")
     slow = np.loadtxt("new.csv", delimiter=",", skiprows=1)[:96:2]
+    steps = evaluate("finished", step="all")["steps"]
     answers = {
-        "steps": {
-            step: own["test"] for step, own in evaluate("finished", step="all")["steps"].items()
-        },
+        "steps": {step: scores["test"] for step, scores in steps.items()},
         "timeline": [segment[:4] for segment in model.timeline("new.csv")],
         "at half the rate": model.predict_proba(slow, rate=10).tolist(),
     }
@@ -150,18 +150,18 @@ def make_copied_esn_run():
 
 
 def pack(archive, names):
-    """Runs name their data by its absolute path, which becomes a relative one here."""
+    """Archives these files and folders, after making the absolute paths in them relative."""
     here = f"{Path.cwd()}/".encode()
-    for path in (own for name in names for own in Path(name).rglob("*") if own.is_file()):
+    for path in (file for name in names for file in Path(name).rglob("*") if file.is_file()):
         if path.name == "model.json":  # Its checksum covers the path of a user's model file.
             continue
         if path.suffix in (".json", ".html", ".txt"):
             path.write_bytes(path.read_bytes().replace(here, b""))
         assert here[:-1] not in path.read_bytes(), path
-    nobodys = {"uid": 0, "gid": 0, "uname": "", "gname": "", "deep": False}
+    no_owner = {"uid": 0, "gid": 0, "uname": "", "gname": "", "deep": False}
     with tarfile.open(archive, "x:xz") as file:
         for name in names:
-            file.add(name, filter=lambda own: own.replace(**nobodys))
+            file.add(name, filter=lambda entry: entry.replace(**no_owner))
 
 
 def main(target):

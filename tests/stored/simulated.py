@@ -13,7 +13,7 @@ CHANNELS = ("acc_x", "acc_y", "acc_z")
 
 
 def write_all():
-    """Into the current folder."""
+    """Writes all the files into the current folder."""
     rng = np.random.default_rng(0)
     write_waves("waves.csv", rng, [64])
     write_waves("clips.csv", rng, [11, 17, 24])
@@ -60,10 +60,12 @@ def write_mobilenet(rng):
     signs, arrays = rng.permutation(np.resize([-1.0, 1.0], 1021)), {}
     for layer in LAYERS:
         height, width, inputs, filters = layer.shape
-        size = ((1 if layer.linear else 2) / (height * width * inputs)) ** 0.5
-        kernel = size * np.resize(signs, layer.shape)
+        scale = ((1 if layer.linear else 2) / (height * width * inputs)) ** 0.5
+        kernel = scale * np.resize(signs, layer.shape)
         arrays[f"{layer.name}.weight"] = kernel.transpose(3, 2, 0, 1)
         norm = {"weight": 1, "bias": 0.05 * signs, "running_mean": 0, "running_var": 1}
-        arrays |= {f"{layer.norm}.{part}": np.resize(own, filters) for part, own in norm.items()}
-    plain = {name: np.ascontiguousarray(own, np.float32) for name, own in arrays.items()}
+        arrays |= {
+            f"{layer.norm}.{part}": np.resize(value, filters) for part, value in norm.items()
+        }
+    plain = {name: np.ascontiguousarray(array, np.float32) for name, array in arrays.items()}
     save_file(plain, "mobilenet.safetensors")

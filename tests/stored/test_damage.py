@@ -1,4 +1,4 @@
-"""A damaged model is refused by the name of the file, whether it has checksums or not."""
+"""A damaged model is refused, with or without checksums, by a message that names the file."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def copy(models, tmp_path):
 @pytest.fixture
 def saved_today(copy):
     model = jaxhar.load(folder := copy("mlp"))
-    save_models(folder, {0: model.model}, b"", metadata_files({0: model.usage}))
+    save_models(folder, {0: model.model}, {}, metadata_files({0: model.metadata}))
     return folder
 
 
@@ -33,6 +33,10 @@ def assert_refused(folder, name):
     with pytest.raises(UserError, match=f"{name}.*Restore it") as caught:
         jaxhar.load(folder)
     assert "\n" not in str(caught.value)
+
+
+def without_each_key(entries):
+    return [{key: entries[key] for key in entries if key != lost} for lost in entries]
 
 
 def edit(path, change):
@@ -71,10 +75,9 @@ def test_no_entry_of_the_description_may_be_lost(copy):
 def test_no_entry_of_the_usage_may_be_lost(copy):
     path = copy("mlp") / "usage.json"
     whole = json.loads(path.read_bytes())
-    (own,) = whole["usages"]
-    paces = ({key: own["pace"][key] for key in own["pace"].keys() - {k}} for k in own["pace"])
-    usages = [{key: own[key] for key in own.keys() - {lost}} for lost in own]
-    for usage in [*usages, *(own | {"pace": pace} for pace in paces)]:
+    (complete,) = whole["usages"]
+    paces = without_each_key(complete["pace"])
+    for usage in [*without_each_key(complete), *(complete | {"pace": pace} for pace in paces)]:
         path.write_text(json.dumps(whole | {"usages": [usage]}))
         assert_refused(path.parent, "usage.json")
 
@@ -84,7 +87,7 @@ def test_no_array_may_be_lost_or_shorter(copy, case, name):
     path = copy(case) / name
     arrays = {key: np.array(array) for key, array in load_file(path).items()}
     for key, array in arrays.items():
-        save_file({other: own for other, own in arrays.items() if other != key}, path)
+        save_file({other: value for other, value in arrays.items() if other != key}, path)
         assert_refused(path.parent, name)
         if array.size > 1 and array.shape[-1] > 1:
             save_file(arrays | {key: np.ascontiguousarray(array[..., :-1])}, path)
@@ -94,13 +97,13 @@ def test_no_array_may_be_lost_or_shorter(copy, case, name):
 @pytest.mark.parametrize(
     ("case", "change"),
     [
-        ("mlp", lambda own: own["classes"].pop()),
-        ("esn", lambda own: own["classes"].pop()),
-        ("esn", lambda own: own["model"].update(units=7)),
-        ("default", lambda own: own["model"].update(units=7)),
-        ("default", lambda own: own["model"].update(kernels=7)),
-        ("gru", lambda own: own["model"].update(layers=1)),
-        ("own file", lambda own: own["model"].update(width=7)),
+        ("mlp", lambda content: content["classes"].pop()),
+        ("esn", lambda content: content["classes"].pop()),
+        ("esn", lambda content: content["model"].update(units=7)),
+        ("default", lambda content: content["model"].update(units=7)),
+        ("default", lambda content: content["model"].update(kernels=7)),
+        ("gru", lambda content: content["model"].update(layers=1)),
+        ("own file", lambda content: content["model"].update(width=7)),
     ],
 )
 def test_weights_of_another_shape(copy, case, change):
@@ -120,11 +123,13 @@ def test_checksums_find_a_changed_entry_but_allow_other_line_ends(saved_today, m
     case = models["format_1"] / "mlp"
     found = jaxhar.load(saved_today).predict_proba(examples(case))
     np.testing.assert_allclose(found, np.load(case / "probabilities.npy"), atol=1e-4)
-    edit(saved_today / "usage.json", lambda own: own["usages"][0]["pace"].update(stride=1))
+    edit(saved_today / "usage.json", lambda content: content["usages"][0]["pace"].update(stride=1))
     assert_refused(saved_today, "usage.json is damaged")
-    edit(saved_today / "model.json", lambda own: own["classes"].reverse())
+    edit(saved_today / "model.json", lambda content: content["classes"].reverse())
     assert_refused(saved_today, "model.json is damaged")
-    edit(saved_today / "model.json", lambda own: own.pop("checksums"))  # As the message offers.
+    edit(
+        saved_today / "model.json", lambda content: content.pop("checksums")
+    )  # As the message offers.
     assert jaxhar.load(saved_today).classes == ("walk", "sit", "run")
 
 

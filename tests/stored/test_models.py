@@ -23,8 +23,8 @@ def test_every_format_is_stored():
     assert {folder.name for folder in FORMATS} == expected, REMEDY
 
 
-def test_every_model_in_the_catalog_is_stored(models):
-    files = [file for own in models.values() for file in own.glob("*/model/model.json")]
+def test_every_model_in_the_registry_is_stored(models):
+    files = [file for folder in models.values() for file in folder.glob("*/model/model.json")]
     names = {json.loads(file.read_bytes())["model"]["name"] for file in files}
     assert names >= set(MODELS), REMEDY
 
@@ -33,10 +33,10 @@ def test_every_model_in_the_catalog_is_stored(models):
 def test_it_gives_the_stored_probabilities(models, version, name):
     case = models[version] / name
     expected, model = np.load(case / "probabilities.npy"), jaxhar.load(case)
-    assert "simulated" in " ".join(model.usage.notes)
+    assert "simulated" in " ".join(model.metadata.notes)
     assert np.ptp(expected, axis=0).max() > 0.1  # The answers depend on the input.
     # Logarithms differ where a model is certain too. On another CPU, rounding may carry a value
     # of one example over a threshold.
-    apart = np.abs(np.log(model.predict_proba(examples(case)) / expected)).max(axis=1)
-    assert np.median(apart) < 2e-4
-    assert apart.max() < 0.05
+    error = np.abs(np.log(model.predict_proba(examples(case)) / expected)).max(axis=1)
+    assert np.median(error) < 2e-4
+    assert error.max() < 0.05

@@ -42,26 +42,26 @@ def test_training_a_finished_run_trains_nothing(runs, command):
 
 def test_an_unfinished_run_resumes_and_ends_as_the_finished_one_did(runs, command):
     assert not (runs / "unfinished/metrics.json").exists()
-    chosen_on = contents(runs / "unfinished/checkpoints/selection_0")
+    selection = contents(runs / "unfinished/checkpoints/selection_0")
     assert "Resuming" in command(*TRAIN, "--workdir=unfinished")
-    assert contents(runs / "unfinished/checkpoints/selection_0") == chosen_on
-    ours, theirs = (read(runs / name / "metrics.json") for name in ("unfinished", "finished"))
-    assert ours["subjects"] == theirs["subjects"]
-    assert {key: ours["test"][key] for key in theirs["test"]} == pytest.approx(
-        theirs["test"], abs=1e-4
+    assert contents(runs / "unfinished/checkpoints/selection_0") == selection
+    resumed, finished = (read(runs / name / "metrics.json") for name in ("unfinished", "finished"))
+    assert resumed["subjects"] == finished["subjects"]
+    assert {key: resumed["test"][key] for key in finished["test"]} == pytest.approx(
+        finished["test"], abs=1e-4
     )
     assert "finished" in command("compare", "finished", "unfinished")
 
 
-def test_its_profile_of_the_training_data_still_serves(runs):
+def test_novelty_detection_still_works_with_the_stored_profile(runs):
     """Part of the recording is noise, which the model must still find unfamiliar."""
     model, answers = jaxhar.load("finished"), read(runs / "answers.json")
     assert model.member == "deployed"
     segments, expected = model.timeline("new.csv"), answers["timeline"]
-    assert [own.label for own in segments] == [row[2] for row in expected]
-    assert model.unknown in [own.label for own in segments]
+    assert [segment.label for segment in segments] == [row[2] for row in expected]
+    assert model.unknown in [segment.label for segment in segments]
     np.testing.assert_allclose(
-        [own.end for own in segments], [row[1] for row in expected], atol=0.2
+        [segment.end for segment in segments], [row[1] for row in expected], atol=0.2
     )
     slow = np.loadtxt("new.csv", delimiter=",", skiprows=1)[:96:2]
     halved = model.predict_proba(slow, rate=10)
@@ -73,7 +73,7 @@ def test_it_exports(runs, command):
 
 
 def test_a_later_format_is_refused_and_left_untouched(runs, command):
-    """Nothing but the number may be relied on."""
+    """In a later format, only the format number can be relied on."""
     for name in ("finished/run.json", "finished/model/model.json", "unfinished/run.json"):
         (runs / name).write_text(json.dumps({"format": FORMAT + 1}))
     before = contents(runs)
