@@ -25,8 +25,16 @@ from jaxhar.engine.runtime import all_devices
 from jaxhar.numerics import backend
 
 AXIS = "devices"
-# A command buffer (a CUDA graph) launches many kernels at once. XLA leaves loops out by default.
-_COMMAND_BUFFER = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
+# A command buffer (a CUDA graph) launches many kernels with one call from the host. These options
+# let it hold whole loops, which XLA leaves out by default. A loop counts as a single command, so
+# the least size must be 1, and the disabled pass would make copies whose offsets the host computes.
+_COMMAND_BUFFER_OPTIONS = {
+    "xla_gpu_enable_command_buffer": (
+        "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE"
+    ),
+    "xla_gpu_graph_min_graph_size": 1,
+    "xla_disable_hlo_passes": "fusion-dynamic-memcpy-rewriter",
+}
 
 T = TypeVar("T")
 Tree = Any
@@ -199,7 +207,7 @@ def _jitted(program: Program, placement: Placement) -> tuple[Any, threading.Lock
 def _compiler_options(placement: Placement) -> dict[str, Any]:
     if placement.devices[0].platform != "gpu":
         return {}
-    options: dict[str, Any] = {"xla_gpu_enable_command_buffer": _COMMAND_BUFFER}
+    options = dict(_COMMAND_BUFFER_OPTIONS)
     if placement.spans_processes and placement.batch_axis:
         # Processes that tune by their own timings may order collectives differently, and deadlock.
         options["xla_gpu_autotune_level"] = 0
