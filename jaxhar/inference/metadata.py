@@ -6,14 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.inference.model import (
     ModelFiles,
     dataclass_from_json,
     reporting_damage,
     safetensors_bytes,
 )
-from jaxhar.inference.novelty import TrainingProfile
+from jaxhar.inference.novelty import TrainingProfile, fit_statistics
+from jaxhar.inference.orientation import fit_correlations
 from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.task import Task
 
@@ -39,6 +43,21 @@ class ModelMetadata:
     people: Sequence[str]
     window_spec: WindowSpec
     profile: TrainingProfile
+
+
+def fit_profile(
+    inputs: Mapping[str, InputSpec], windows: Windows, groups: np.ndarray, people: bool
+) -> TrainingProfile:
+    """Summarises training windows.
+
+    Args:
+      inputs: The model's input streams.
+      windows: A sample of the training windows.
+      groups: Each window's group, `[windows]`. Groups are held out in turn to set the limit.
+      people: Whether the groups are people, as opposed to recordings of one person.
+    """
+    profile = fit_statistics(inputs, windows, groups, people)
+    return TrainingProfile(inputs, {**profile.arrays, **fit_correlations(profile, windows)})
 
 
 def metadata_files(by_member: Mapping[int | str, ModelMetadata]) -> dict[str, bytes]:

@@ -4,7 +4,7 @@ A saved model keeps a few statistics of a sample of its training windows. A new 
 score is its distance to the nearest of them, over the distance that is normal for an unseen person.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -30,12 +30,20 @@ _MIN_SPREAD = np.array([0.25, 0.5, 0.2, 0.1], np.float32)
 Signal = tuple[np.ndarray, np.ndarray]  # Values [windows, time, channels] and their `sample_mask`.
 
 
+class Moments(NamedTuple):
+    """Statistics of some channels in each training window. Every field is `[windows, channels]`."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    step_variance: np.ndarray  # The mean square of the differences between successive samples.
+
+
 @dataclass(frozen=True)
 class TrainingProfile:
     """Statistics of up to `MAX_PROFILE_WINDOWS` training windows. Video frames have none."""
 
     inputs: Mapping[str, InputSpec]
-    arrays: Mapping[str, np.ndarray]  # As `fit_profile` makes them, and as they are saved.
+    arrays: Mapping[str, np.ndarray]  # As `metadata.fit_profile` makes them, and as they are saved.
 
     @cached_property
     def sensors(self) -> list[Sensor]:
@@ -52,6 +60,19 @@ class TrainingProfile:
     def magnitudes(self, sensor: Sensor) -> np.ndarray:
         """`Sensor.magnitudes` of the training windows."""
         return self.arrays["sizes"][self.sensors.index(sensor)]
+
+    def moments(self, stream: str, columns: Sequence[int]) -> Moments:
+        """Recovers `Moments` in the channels' own units. The columns must not be a skeleton's."""
+        order = [(sensor.stream, column) for sensor in self.sensors for column in sensor.columns]
+        chosen = [order.index((stream, column)) for column in columns]
+        statistics = self._tree["channels"]["examples"][:, chosen].astype(float)
+        mean, movement, roughness, _ = np.moveaxis(statistics, 2, 0)
+        scale = self.arrays["scale"][chosen]
+        variance, step_variance = (
+            np.square((np.exp(log_rms) - _MOVEMENT_FLOOR) * scale)
+            for log_rms in (movement, movement + roughness)
+        )
+        return Moments(mean * scale, variance, step_variance)
 
     @np.errstate(all="ignore")  # Values far out of range overflow.
     def novelty_score(self, windows: Windows) -> np.ndarray:
@@ -72,17 +93,10 @@ class TrainingProfile:
             np.broadcast_shapes(self.arrays[f"spectra/{name}"].shape, array.shape)
 
 
-def fit_profile(
+def fit_statistics(
     inputs: Mapping[str, InputSpec], windows: Windows, groups: np.ndarray, people: bool
 ) -> TrainingProfile:
-    """Summarises training windows.
-
-    Args:
-      inputs: The model's input streams.
-      windows: A sample of the training windows.
-      groups: Each window's group, `[windows]`. Groups are held out in turn to set the limit.
-      people: Whether the groups are people, as opposed to recordings of one person.
-    """
+    """The profile without its correlations. The arguments are those of `metadata.fit_profile`."""
     if not (sensors := find_sensors(inputs)):
         return TrainingProfile(inputs, {})
     signals = _signals(sensors, windows)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from jaxhar.data.compatibility import units_of
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import Windows
 from jaxhar.engine.prediction import ModelOnDevices
+from jaxhar.inference.gravity import GravityMonitor, Imu, find_imus, gravity_problem, turned_problem
 from jaxhar.inference.inputs import (
     ArrayReader,
     Settings,
@@ -28,10 +29,10 @@ from jaxhar.inference.inputs import (
 )
 from jaxhar.inference.metadata import ModelMetadata, load_metadata
 from jaxhar.inference.model import Model, check_finite, load_model, model_folder, resolve_member
-from jaxhar.inference.recordings import predict_timelines
+from jaxhar.inference.recordings import TimelineMaker
 from jaxhar.inference.smoothing import TimelineOptions, check_stride
 from jaxhar.inference.stream import WindowStream
-from jaxhar.inference.timeline import Segment, Timeline, unknown_label
+from jaxhar.inference.timeline import UNFAMILIAR, Segment, Timeline, unknown_label
 from jaxhar.inference.units import probe_rows, unit_problem
 from jaxhar.models.stages import LOGITS
 
@@ -164,7 +165,7 @@ class Predictor:
 
     def dataset_timelines(self, dataset: Dataset, options: TimelineOptions) -> list[Timeline]:
         """Makes the timelines of recordings that `read` has returned."""
-        return predict_timelines(dataset, self.classes, self.metadata, self._batched, options)
+        return self._timeline_maker(dataset, options)
 
     def stream(
         self,
@@ -188,9 +189,19 @@ class Predictor:
         self._refuse_video("cannot classify live samples")
         check_stride(stride)
         readers = array_readers(self.inputs, channels, units, rate)
-        classify = partial(self._classify_window, self._bandwidth_restorer(readers))
-        classify(self.model.task.blank())  # Compiles now, so that the first window is not late.
+        restore = self._bandwidth_restorer(readers)
+        # This compiles now, so that the first window is not late.
+        self._classify_window(restore, [], self.model.task.blank())
+        classify = partial(self._classify_window, restore, list(map(GravityMonitor, self._imus)))
         return WindowStream(readers, self.classes, classify, self.window, stride or self.stride)
+
+    @cached_property
+    def _timeline_maker(self) -> TimelineMaker:
+        return TimelineMaker(self.model, self.metadata, self._imus, self._batched)
+
+    @cached_property
+    def _imus(self) -> list[Imu]:
+        return find_imus(self.metadata.profile)
 
     @cached_property
     def _batched(self) -> ModelOnDevices:
@@ -208,11 +219,17 @@ class Predictor:
         return partial(spectra.restore, slow_streams=spectra.slow_streams(rates))
 
     def _classify_window(
-        self, restore: Callable[[Windows], Windows], window: Windows
-    ) -> tuple[np.ndarray, bool]:
+        self,
+        restore: Callable[[Windows], Windows],
+        monitors: Sequence[GravityMonitor],
+        window: Windows,
+    ) -> tuple[np.ndarray, str]:
         window = restore(window)
         (probabilities,) = self._unbatched.streams(window)[LOGITS]
-        return probabilities, bool(self.metadata.profile.novelty_score(window)[0] <= 1)
+        problems = [monitor.update(window) for monitor in monitors]
+        if self.metadata.profile.novelty_score(window)[0] > 1:
+            problems.append(f"The signal is {UNFAMILIAR}.")
+        return probabilities, next(filter(None, problems), "")
 
     def _prepare_arrays(
         self, x: Any, channels: Any = None, units: Any = None, rate: Any = None
@@ -221,7 +238,12 @@ class Predictor:
         return by_stream(x, self.inputs), array_readers(self.inputs, channels, units, rate)
 
     def _warn_of_problems(self, windows: Windows) -> None:
-        if problem := unit_problem(self.metadata.profile, windows.take(probe_rows(len(windows)))):
+        profile, probes = self.metadata.profile, windows.take(probe_rows(len(windows)))
+        if problem := (
+            gravity_problem(profile, self._imus, probes)
+            or unit_problem(profile, probes)
+            or turned_problem(self._imus, probes)
+        ):
             warnings.warn(f"x: {problem}", stacklevel=3)
 
     def _refuse_video(self, limitation: str) -> None:

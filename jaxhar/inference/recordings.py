@@ -12,63 +12,151 @@ from jaxhar.data.recording import VIDEO, Dataset, Recording
 from jaxhar.data.windows import Index, Windows, cut_windows
 from jaxhar.engine.prediction import ModelOnDevices
 from jaxhar.inference.bandwidth import recorded_rates
+from jaxhar.inference.gravity import Gravity, Imu, gravity_problem
 from jaxhar.inference.metadata import ModelMetadata
-from jaxhar.inference.model import non_finite_rows
-from jaxhar.inference.novelty import TrainingProfile
+from jaxhar.inference.model import Model, non_finite_rows
+from jaxhar.inference.orientation import Alignment, OrientationSearch, Realigner
 from jaxhar.inference.smoothing import TimelineOptions, WindowPredictions, smooth
-from jaxhar.inference.timeline import Piece, Timeline, build_timelines
+from jaxhar.inference.timeline import (
+    NO_GRAVITY,
+    TURNED,
+    UNFAMILIAR,
+    Piece,
+    Timeline,
+    build_timelines,
+)
 from jaxhar.inference.units import probe_rows, unit_problem
 from jaxhar.inference.windows import (
+    concatenate_windows,
     index_from_spans,
     pad_to_window,
     sliding_spans,
     window_blocks,
 )
-from jaxhar.models.stages import LOGITS
+from jaxhar.models.stages import LOGITS, Gradient
 
 _BATCHES_PER_BLOCK = 4  # For each device.
+_MEASURED_AT_ONCE = 1024  # Windows.
 _MIN_WINDOWS_ALONE = 8  # Recordings with fewer windows are checked together.
 
 
-def predict_timelines(
-    dataset: Dataset,
-    classes: Sequence[str],
-    metadata: ModelMetadata,
-    resident: ModelOnDevices,
-    options: TimelineOptions,
-) -> list[Timeline]:
-    """Makes a timeline for each named recording.
+class TimelineMaker:
+    """Makes timelines with one model.
 
     Args:
-      dataset: Recordings in the model's streams, channels, units and rates.
-      classes: The model's classes.
+      model: The model.
       metadata: What the model knows about its training data.
-      resident: The model, on its devices.
-      options: The user's options.
+      imus: Its inertial sensors, from `find_imus`.
+      on_devices: The same model, ready to run.
     """
-    profile, window_spec = metadata.profile, metadata.window_spec
-    padded, spans = [], []
-    for recording in dataset.recordings:
-        window = window_spec.window_for(recording.first)
-        padded.append(pad_to_window(recording, window))
-        samples, stride = len(padded[-1].first.values), options.stride or max(1, window // 2)
-        spans.append(sliding_spans(samples, window, stride, cover_end=True))
-    prepared, index = replace(dataset, recordings=tuple(padded)), index_from_spans(spans)
-    if not len(index):
-        raise _too_short(dataset, window_spec.window)
-    if not options.any_scale:
-        _check_units(prepared, index, profile)
-    if options.smoothing is None:  # Rows of features need not follow one another in time.
-        feature_rows = window_spec.window == 1 and not padded[0].first.rate
-        options = replace(options, smoothing=0 if feature_rows else 1)
-    edges = np.cumsum(list(map(len, spans)))[:-1]
-    outputs = (np.split(output, edges) for output in _predict(prepared, index, profile, resident))
-    pieces = []
-    for recording, *arrays in zip(dataset.recordings, spans, *outputs, strict=True):
-        found = WindowPredictions(*arrays)
-        stretches = smooth(found, _change_signal(recording), options) if len(found.spans) else []
-        pieces.append(Piece(recording, found, stretches))
-    return build_timelines(pieces, classes)
+
+    def __init__(
+        self,
+        model: Model,
+        metadata: ModelMetadata,
+        imus: Sequence[Imu],
+        on_devices: ModelOnDevices,
+    ) -> None:
+        self._task, self._on_devices = model.task, on_devices
+        self._closed_form = not any(isinstance(stage, Gradient) for stage in model.recipe)
+        self._profile, self._window_spec = metadata.profile, metadata.window_spec
+        self._imus = imus
+        self._searches = [OrientationSearch(imu, metadata.profile) for imu in self._imus]
+
+    def __call__(self, dataset: Dataset, options: TimelineOptions) -> list[Timeline]:
+        """One timeline for each named recording. They must be in the model's channels and rates."""
+        padded, spans = [], []
+        for recording in dataset.recordings:
+            window = self._window_spec.window_for(recording.first)
+            padded.append(pad_to_window(recording, window))
+            samples, stride = len(padded[-1].first.values), options.stride or max(1, window // 2)
+            spans.append(sliding_spans(samples, window, stride, cover_end=True))
+        prepared, index = replace(dataset, recordings=tuple(padded)), index_from_spans(spans)
+        if not len(index):
+            raise _too_short(dataset, self._window_spec.window)
+        if options.smoothing is None:  # Rows of features need not follow one another in time.
+            feature_rows = self._window_spec.window == 1 and not padded[0].first.rate
+            options = replace(options, smoothing=0 if feature_rows else 1)
+
+        groups = list(_rows_by_name(dataset.recordings, index))
+        for rows in groups:
+            self._check(prepared, index.take(rows[probe_rows(len(rows))]), options)
+        alignment, faults = self._align(prepared, index, groups)
+        probabilities, novelty_score = self._predict(prepared, index, alignment)
+        novelty_score[faults != UNFAMILIAR] = np.inf
+
+        pieces = []
+        by_piece = np.split(np.arange(len(index)), np.cumsum(list(map(len, spans)))[:-1])
+        for recording, piece_spans, rows in zip(dataset.recordings, spans, by_piece, strict=True):
+            found = WindowPredictions(piece_spans, probabilities[rows], novelty_score[rows])
+            stretches = smooth(found, _change_signal(recording), options) if len(rows) else []
+            pieces.append(Piece(recording, found, stretches, faults[rows], alignment.notes(rows)))
+        return build_timelines(pieces, self._task.classes)
+
+    def _check(self, dataset: Dataset, probes: Index, options: TimelineOptions) -> None:
+        """Refuses a recording that lacks gravity or is in the wrong unit."""
+        if not self._profile.sensors:
+            return
+        windows = cut_windows(dataset, probes, self._profile.inputs)
+        names = listing(dict.fromkeys(dataset.recordings[n].name for n in probes.recording), 3)
+        if problem := gravity_problem(self._profile, self._imus, windows):
+            raise UserError(f"{names}: {problem}")
+        if not options.any_scale and (problem := unit_problem(self._profile, windows)):
+            raise UserError(f"{names}: {problem} If they are right, add --any-scale.")
+
+    @np.errstate(all="ignore")  # Values far out of range overflow.
+    def _align(
+        self, dataset: Dataset, index: Index, groups: Sequence[np.ndarray]
+    ) -> tuple[Alignment, np.ndarray]:
+        """Finds how each recording's sensors are turned, and each window's `Piece.faults`."""
+        inputs, faults = self._profile.inputs, np.full(len(index), UNFAMILIAR, object)
+        if not self._imus:
+            return Alignment.identity([], len(index)), faults
+        blocks = window_blocks(dataset, index, inputs, _MEASURED_AT_ONCE)
+        by_block = [[imu.measure(windows) for imu in self._imus] for windows in blocks]
+        gravity = [Gravity.concatenate(parts) for parts in zip(*by_block, strict=True)]
+
+        def cut(rows: np.ndarray) -> Windows:
+            parts = list(self._restored_blocks(dataset, index.take(rows), len(rows)))
+            return concatenate_windows(parts)
+
+        realigner = Realigner(
+            self._searches, gravity, index.recording, cut, self._classify, self._closed_form
+        )
+        for rows in groups:
+            realigner.realign(rows)
+            faults[rows[realigner.alignment.unresolved[:, rows].any(axis=0)]] = TURNED
+            for measured in gravity:
+                faults[rows[measured.take(rows).missing()]] = NO_GRAVITY
+        return realigner.alignment, faults
+
+    def _predict(
+        self, dataset: Dataset, index: Index, alignment: Alignment
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each window's probabilities and novelty score."""
+        devices, batch_size = self._on_devices.round_shape(self._task.blank())
+        parts, done = [], 0
+        for block in self._restored_blocks(
+            dataset, index, _BATCHES_PER_BLOCK * devices * batch_size
+        ):
+            windows = alignment.apply(block, np.arange(done, done + len(block)))
+            parts.append((self._classify(windows), self._profile.novelty_score(windows)))
+            done += len(block)
+        probabilities, novelty_score = map(np.concatenate, zip(*parts, strict=True))
+        novelty_score[non_finite_rows(probabilities)] = np.inf
+        return np.nan_to_num(probabilities), novelty_score
+
+    def _classify(self, windows: Windows) -> np.ndarray:
+        return self._on_devices.streams(windows)[LOGITS]
+
+    def _restored_blocks(self, dataset: Dataset, index: Index, size: int) -> Iterator[Windows]:
+        """Yields the windows in order, with the high frequencies of slow recordings restored."""
+        spectra, numbers = self._profile.spectra, index.recording.tolist()
+        slow = {n: spectra.slow_streams(recorded_rates(dataset.recordings[n])) for n in {*numbers}}
+        for streams, rows in groupby(range(len(index)), lambda row: slow[numbers[row]]):
+            same_rate = index.take(np.fromiter(rows, int))
+            for windows in window_blocks(dataset, same_rate, self._profile.inputs, size):
+                yield spectra.restore(windows, streams)
 
 
 def _too_short(dataset: Dataset, window: int) -> UserError:
@@ -78,14 +166,6 @@ def _too_short(dataset: Dataset, window: int) -> UserError:
         f"the model's rate, less than half of its window of {window}. Record for longer, or check "
         "the time column and data.gap."
     )
-
-
-def _check_units(dataset: Dataset, index: Index, profile: TrainingProfile) -> None:
-    for rows in _rows_by_name(dataset.recordings, index):
-        probes = index.take(rows[probe_rows(len(rows))])
-        if problem := unit_problem(profile, cut_windows(dataset, probes, profile.inputs)):
-            names = dict.fromkeys(dataset.recordings[number].name for number in probes.recording)
-            raise UserError(f"{listing(names, 3)}: {problem} If they are right, add --any-scale.")
 
 
 def _rows_by_name(recordings: Sequence[Recording], index: Index) -> Iterator[np.ndarray]:
@@ -100,30 +180,6 @@ def _rows_by_name(recordings: Sequence[Recording], index: Index) -> Iterator[np.
             yield np.array(rows)
     if short:
         yield np.array(short)
-
-
-def _predict(
-    dataset: Dataset, index: Index, profile: TrainingProfile, resident: ModelOnDevices
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's probabilities and novelty score."""
-    example = cut_windows(dataset, index.take(np.arange(1)), profile.inputs)
-    devices, batch_size = resident.round_shape(example)
-    blocks = _restored_blocks(dataset, index, profile, _BATCHES_PER_BLOCK * devices * batch_size)
-    parts = [(resident.streams(block)[LOGITS], profile.novelty_score(block)) for block in blocks]
-    probabilities, novelty_score = map(np.concatenate, zip(*parts, strict=True))
-    novelty_score[non_finite_rows(probabilities)] = np.inf
-    return np.nan_to_num(probabilities), novelty_score
-
-
-def _restored_blocks(
-    dataset: Dataset, index: Index, profile: TrainingProfile, size: int
-) -> Iterator[Windows]:
-    """Yields the windows in order, with the high frequencies of slow recordings restored."""
-    slow = [profile.spectra.slow_streams(recorded_rates(r)) for r in dataset.recordings]
-    for streams, rows in groupby(range(len(index)), lambda row: slow[index.recording[row]]):
-        same_rate = index.take(np.fromiter(rows, int))
-        for windows in window_blocks(dataset, same_rate, profile.inputs, size):
-            yield profile.spectra.restore(windows, streams)
 
 
 def _change_signal(recording: Recording) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Summarises timelines, and scores them against the recordings' own labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -151,6 +151,12 @@ def _model_notes(timelines: Sequence[Timeline], predictor: Predictor) -> Iterato
             f"so faster movement was estimated; training with data.resample={rate:.3g} is more "
             "reliable"
         )
+    recordings = defaultdict(list)
+    for timeline in timelines:
+        for note in timeline.notes:
+            recordings[note].append(timeline.recording)
+    for note, names in recordings.items():
+        yield f"{listing(names, 3)}: {note}" if len(timelines) > 1 else note
     if predictor.unknown != "unknown":
         yield f"'unknown' is a class of the model, so time without a label is {predictor.unknown!r}"
     if predictor.member == DEPLOYED:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxhar.data.compatibility import units_of
-from jaxhar.data.table.names import words
+from jaxhar.data.units import magnitudes, sensor_name
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.features.preprocess import find_skeleton
 
@@ -39,11 +39,9 @@ class Sensor:
 
     def magnitudes(self, windows: Windows) -> np.ndarray:
         """`[windows, 3]`: the root mean square of the vector, of its mean, and of what remains."""
-        x, mask = self.values(windows).astype(float), sample_mask(windows, self.stream)[..., None]
-        mean = np.square(x.mean(axis=1, where=mask)).sum(axis=1)
-        movement = x.var(axis=1, where=mask).sum(axis=1)
+        mask = sample_mask(windows, self.stream)[..., None]
         points = len(self.columns) // self.joint_axes if self.joint_axes else 1
-        return np.sqrt(np.stack([mean + movement, mean, movement], axis=1) / points)
+        return magnitudes(self.values(windows), mask) / np.sqrt(points)
 
 
 def sample_mask(windows: Windows, stream: str) -> np.ndarray:
@@ -73,15 +71,9 @@ def _stream_sensors(stream: str, spec: InputSpec) -> list[Sensor]:
     body, groups = [column for joint in joints for column in joint], defaultdict(list)
     for column, name in enumerate(spec.channels):
         if column not in body:
-            groups[_stem(name), units[column]].append(column)
+            groups[sensor_name(name), units[column]].append(column)
     others = [sensor(columns, _kind(stem, unit)) for (stem, unit), columns in groups.items()]
     return [sensor(body, "body", len(joints[0])), *others] if joints else others
-
-
-def _stem(channel: str) -> str:
-    """The name without its axis and digits: `acc` for `acc_x`, `AccX`, `accx` and `x_acc2`."""
-    parts = [re.sub(r"\d", "", word) for word in words(channel)]
-    return re.sub("[xyz]$", "", "".join(part for part in parts if part not in ("x", "y", "z")))
 
 
 def _kind(stem: str, unit: str) -> str:

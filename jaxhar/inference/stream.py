@@ -12,8 +12,8 @@ from jaxhar.data.resample import Resampler
 from jaxhar.data.windows import Windows, whole_recordings
 from jaxhar.inference.inputs import ArrayReader, by_stream
 
-# Takes one window, and returns its probabilities and whether it is familiar.
-Classifier = Callable[[Windows], tuple[np.ndarray, bool]]
+# Takes one window, and returns its probabilities and why it is unfamiliar, or "".
+Classifier = Callable[[Windows], tuple[np.ndarray, str]]
 
 
 class WindowResult(NamedTuple):
@@ -25,7 +25,8 @@ class WindowResult(NamedTuple):
       label: The most likely class.
       confidence: Its probability.
       probabilities: Those of all classes, `[classes]`.
-      familiar: False for input that is unlike the training data, whose label means little.
+      familiar: False for input that is unlike the training data, or comes from a sensor that is
+        turned or lacks gravity. The label then means little.
     """
 
     start: float
@@ -37,7 +38,11 @@ class WindowResult(NamedTuple):
 
 
 class WindowStream:
-    """Yields the windows that `predict_proba` would slide over all the samples pushed so far."""
+    """Yields the windows that `predict_proba` would slide over all the samples pushed so far.
+
+    Attributes:
+      problem: Why the latest window was not `familiar`, such as a turned sensor; otherwise "".
+    """
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class WindowStream:
         self._classes, self._classify = classes, classify
         self._window, self._stride = window, stride
         self._start, self._finished = 0, False
+        self.problem = ""
 
     @property
     def held(self) -> int:
@@ -113,9 +119,9 @@ class WindowStream:
                 return None
             streams[name] = stream
         window = whole_recordings(Dataset("x", (Recording("x", streams),)), self._inputs)
-        probabilities, familiar = self._classify(window)
+        probabilities, self.problem = self._classify(window)
         label, confidence = self._classes[int(probabilities.argmax())], float(probabilities.max())
-        rate = self._rate or 1
+        rate, familiar = self._rate or 1, not self.problem
         return WindowResult(start / rate, stop / rate, label, confidence, probabilities, familiar)
 
 

@@ -1,8 +1,10 @@
 """Timelines: which activity happened when in a recording."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +19,8 @@ from jaxhar.inference.smoothing import Stretch, WindowPredictions
 # The reasons why a stretch can have no label.
 GAP, TOO_SHORT = "no samples", "too short"
 UNFAMILIAR, UNSURE = "unlike the training data", "low confidence"
+TURNED, NO_GRAVITY = "sensor turned", "no gravity"
 
-_REASONS = {smoothing.UNSURE: UNSURE, smoothing.UNFAMILIAR: UNFAMILIAR}
 _DECIMALS = 4
 _CURVE_POINTS = 1200  # About the width of the figure in pixels.
 _SHOWN_CHANNELS = 6
@@ -62,6 +64,7 @@ class Timeline:
     confidence: Curve
     signals: Mapping[str, Curve]  # By channel.
     recorded_rates: Mapping[str, float | None]  # By stream, the rate before resampling.
+    notes: tuple[str, ...]  # On how its sensors were turned.
 
     @property
     def duration(self) -> float:
@@ -74,6 +77,8 @@ class Piece(NamedTuple):
     recording: Recording
     predictions: WindowPredictions
     stretches: Sequence[Stretch]  # Empty if the piece is too short to classify.
+    faults: np.ndarray  # [windows], the reason to give if the window is unfamiliar.
+    notes: Sequence[str]
 
     @property
     def samples(self) -> int:
@@ -81,6 +86,16 @@ class Piece(NamedTuple):
 
     def time(self, sample: np.ndarray) -> np.ndarray:
         return self.recording.start + sample / (self.recording.first.rate or 1)
+
+    def reason(self, start: int, stretch: Stretch) -> str:
+        """Why the stretch that begins at the sample `start` has no label, or "" if it has one."""
+        if stretch.state != smoothing.UNFAMILIAR:
+            return UNSURE if stretch.state == smoothing.UNSURE else ""
+        first, stop = (
+            bisect_left(self.predictions.spans, sample, key=np.mean)
+            for sample in (start, stretch.stop)
+        )
+        return mode(self.faults[first:stop]) if stop > first else UNFAMILIAR
 
 
 def unknown_label(classes: Iterable[str]) -> str:
@@ -142,9 +157,11 @@ def _build_timeline(
         if time(piece, -1) >= covered + tolerance:
             covered = time(piece, 0)
             extend(covered, unknown, reason=GAP)
-        for stop, state, confidence in piece.stretches:
-            label = unknown if state in _REASONS else classes[state]
-            extend(time(piece, stop), label, confidence, _REASONS.get(state, ""))
+        start = 0
+        for stretch in piece.stretches:
+            reason, start = piece.reason(start, stretch), stretch.stop
+            label = unknown if reason else classes[stretch.state]
+            extend(time(piece, stretch.stop), label, stretch.confidence, reason)
         extend(time(piece, piece.samples), unknown, reason=TOO_SHORT)
         for start, stop, label in piece.recording.runs:
             span = max(covered, time(piece, start)) if start else covered, time(piece, stop)
@@ -160,6 +177,7 @@ def _build_timeline(
         confidence=_confidence_curve(pieces),
         signals=_signal_curves(pieces),
         recorded_rates=recorded_rates(pieces[0].recording),
+        notes=tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
     )
 
 

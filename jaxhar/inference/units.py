@@ -1,4 +1,9 @@
-"""Detects values in the wrong unit, without mistaking a quiet or vigorous recording for them."""
+"""Detects values in the wrong unit, without mistaking a quiet or vigorous recording for them.
+
+A unit is wrong if gravity or a skeleton's size is over four times off; if a sensor moves 300 times
+more than in any training window; or if the sensors together move as in no training window, but
+would in other units, as with a gyroscope in deg/s beside an accelerometer that hardly moves.
+"""
 
 import math
 from collections import defaultdict
@@ -8,7 +13,7 @@ from itertools import product
 import numpy as np
 
 from jaxhar.core.errors import listing
-from jaxhar.data.units import STANDARD_GRAVITY, alternatives
+from jaxhar.data.units import COMMON_FACTORS, alternatives, describe_factor, likely_unit
 from jaxhar.data.windows import Windows
 from jaxhar.inference.novelty import TrainingProfile
 from jaxhar.inference.sensors import MEAN, MOVEMENT, TOTAL, Sensor
@@ -21,7 +26,6 @@ _MISMATCH = math.log(2)
 _COMMON_MISMATCH = math.log(5)  # The same, if all sensors are off by one factor.
 _MAX_KINDS = 3  # With more kinds of sensor, there are too many combinations of units to try.
 _DEAD_SENSOR, _TINY = 1e-6, 1e-30
-_COMMON_FACTORS = (STANDARD_GRAVITY, 180 / math.pi, 100, 1000)
 
 Factors = Mapping[Sensor, float]  # How many times too large each sensor's values look.
 
@@ -113,7 +117,7 @@ def _candidate_factors(
 ) -> list[float]:
     """The factors by which a kind of sensor may be off, starting with 1."""
     factors = list(alternatives(kind[0].unit).values())
-    factors = factors or [factor**sign for factor in _COMMON_FACTORS for sign in (1, -1)]
+    factors = factors or [factor**sign for factor in COMMON_FACTORS for sign in (1, -1)]
     for sensor in kind:
         if _has_constant_magnitude(training := profile.magnitudes(sensor), sensor):
             ratio = np.median(sensor.magnitudes(windows)[:, TOTAL]) / np.median(training[:, TOTAL])
@@ -132,13 +136,10 @@ def _message(wrong: Factors, sensors: Sequence[Sensor]) -> str:
     """Describes the first kind of sensor that is wrong."""
     first, factor = next(iter(wrong.items()))
     names = listing((name for s in sensors if s.kind == first.kind for name in s.channels), 6)
-    times = f"{factor:.3g} times larger" if factor > 1 else f"{1 / factor:.3g} times smaller"
-    problem = f"the values of {names} look about {times} than in training"
+    problem = f"the values of {names} look about {describe_factor(factor)} than in training"
     if not first.unit:
         return f"{problem}. The training files named no unit, so convert the values to theirs."
-    others = alternatives(first.unit)
-    likely = min(others, key=lambda unit: abs(math.log(others[unit] / factor)), default="")
-    if not likely or not 1 / 3 < others[likely] / factor < 3:
+    if not (likely := likely_unit(first.unit, factor)):
         return f"{problem}, where they were in {first.unit}. Convert them to that unit."
     return (
         f"{problem}, where they were in {first.unit}. If they are in {likely}, say so in the "

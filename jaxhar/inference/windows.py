@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxhar.data.archive import open_source
 from jaxhar.data.recording import Dataset, Recording, Stream
-from jaxhar.data.video.cache import clips_of
+from jaxhar.data.video.cache import read_frames
 from jaxhar.data.video.decode import MIN_FRAMES, sample_parts
 from jaxhar.data.windows import Index, InputSpec, Windows, cut_windows
 
@@ -77,12 +77,18 @@ def window_blocks(
         yield Windows({**windows.streams, **frames}, windows.lengths)
 
 
+def concatenate_windows(blocks: Sequence[Windows]) -> Windows:
+    streams = {n: np.concatenate([b.streams[n] for b in blocks]) for n in blocks[0].streams}
+    lengths = {n: np.concatenate([b.lengths[n] for b in blocks]) for n in blocks[0].lengths}
+    return Windows(streams, lengths)
+
+
 def _frames(dataset: Dataset, index: Index, spec: InputSpec) -> Iterator[np.ndarray]:
     """Yields each window's frames: from the cache for a whole clip, and decoded for its parts."""
     for number, recording in enumerate(dataset.recordings):
         spans = np.stack([index.start, index.stop], axis=1)[index.recording == number]
         if len(spans) == 1:
-            yield from clips_of([recording.video_digest], spec.length, spec.frame_size).read()
+            yield from read_frames([recording.video_digest], spec.length, spec.frame_size)
         elif len(spans):
             with open_source(dataset.path) as root:
                 fractions = spans / len(recording.first.values)
