@@ -1,4 +1,4 @@
-"""Trains every cell of a sweep and ranks them on validation. Finished cells are not retrained."""
+"""Trains every trial of a sweep and ranks them on validation. Finished ones are not retrained."""
 
 import argparse
 import sys
@@ -33,10 +33,12 @@ def parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="KEY=A,B",
-        help="values to try for a key, in every cell that the config declares; may be repeated",
+        help="values to try for a key, in every trial that the config declares; may be repeated",
     )
     mode = flags.add_mutually_exclusive_group()
-    mode.add_argument("--dry-run", action="store_true", help="list the cells and estimate the time")
+    mode.add_argument(
+        "--dry-run", action="store_true", help="list the trials and estimate the time"
+    )
     mode.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
     return flags
 
@@ -52,14 +54,14 @@ def main(argv: Sequence[str]) -> None:
     workdir, axes = flags.workdir, dict[str, list[str]]()
     for key, values in flags.grid:
         axes.setdefault(key, []).extend(values)
-    cells = sweep_cells(flags.config, overrides, axes, workdir)
+    trials = sweep_cells(flags.config, overrides, axes, workdir)
     if flags.dry_run:
-        print(dry_run({cell: settings_text(settings) for cell, settings in cells.items()}))
+        print(dry_run({trial: settings_text(settings) for trial, settings in trials.items()}))
         return
     if flags.shard:
-        finish_shard(flags.shard, *run_shard(cells, workdir, flags.shard))
+        finish_shard(flags.shard, *run_shard(trials, workdir, flags.shard))
         return
-    result = run_sweep(cells, workdir)
+    result = run_sweep(trials, workdir)
     print(sweep_summary(result, workdir))
     if result["failed"]:
         sys.exit(1)

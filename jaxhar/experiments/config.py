@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.options import ReadOptions, items
+from jaxhar.data.sources import DEFAULT_SOURCE
 from jaxhar.data.splits import SplitOptions
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.windows import Windowing
@@ -21,7 +22,7 @@ from jaxhar.engine.optimizer import OPTIMIZERS
 from jaxhar.experiments.searches.space import Search
 from jaxhar.models.custom import custom_model_path
 from jaxhar.models.registry import default_settings
-from jaxhar.models.stages import Training
+from jaxhar.models.stages import DTYPES, Training
 
 AUTO = "auto"  # The value of a key that is chosen from the data; see `auto_config`.
 HOLDOUT = "holdout"  # A split protocol like `auto`, but it always gives a single test set.
@@ -41,7 +42,7 @@ T = TypeVar("T")
 class DataOptions(FrameOptions, ReadOptions):
     """The keys `data.*`: what to read, and how to cut it into examples."""
 
-    source: str = "table"
+    source: str = DEFAULT_SOURCE
     path: str = ""
     stand_in: bool = False  # Whether to use simulated data when the data set is absent.
     streams: str = ""  # Comma-separated names. By default, the source's first stream.
@@ -214,6 +215,7 @@ _RULES = {
     "train.learning_rate": _POSITIVE,
     "train.decay": _Rule(lambda value: 0 <= value <= 1, "from 0 to 1"),
     "train.optimizer": _one_of(*OPTIMIZERS),
+    "train.dtype": _one_of(*DTYPES),
     "train.keep": _one_of("best", "last"),
     "train.refit": _one_of("auto", "always", "never"),
     "train.seeds": _Rule(lambda value: 1 <= value <= MAX_SEEDS, f"from 1 to {MAX_SEEDS}"),

@@ -1,6 +1,5 @@
 """Reads `--config FILE[:variant]` and applies overrides to it."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
 from jaxhar.core.errors import UserError
-from jaxhar.core.files import user_path
+from jaxhar.core.files import digest, user_path
 from jaxhar.core.plugins import find_plugin, load_plugin, plugin_error
 from jaxhar.experiments.config import HOLDOUT, Budget, Config, make_config
 from jaxhar.models.custom import custom_model_path
@@ -24,7 +23,7 @@ class ConfigFile:
     """What a config file's `get_config` returns."""
 
     values: Mapping[str, Any]  # By dotted key, without `sweep` and `search.*`.
-    sweep: Sequence[Mapping[str, Any]]  # The overrides of each cell of its sweep.
+    sweep: Sequence[Mapping[str, Any]]  # The overrides of each trial of its sweep.
     search: Mapping[str, Any]  # The keys `search.*`.
     budget: Budget
 
@@ -82,8 +81,7 @@ def read_config_file(spec: str) -> ConfigFile:
 def default_workdir(spec: str, overrides: Mapping[str, Any]) -> Path:
     """Returns a folder under `runs/` that only the same config and overrides lead to."""
     name, variant = _name_and_variant(spec)
-    digest = hashlib.sha256(json.dumps(overrides, sort_keys=True).encode()).hexdigest()
-    suffix = digest[:6] if overrides else ""
+    suffix = digest([json.dumps(overrides, sort_keys=True).encode()])[:6] if overrides else ""
     return Path("runs", "-".join(filter(None, [Path(name).stem, variant, suffix])))
 
 

@@ -1,6 +1,5 @@
 """Prepares what a config trains on: reads the data set, places its windows and splits them."""
 
-import hashlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +10,10 @@ import jax
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
+from jaxhar.core.files import digest
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset
-from jaxhar.data.sources import load_dataset
+from jaxhar.data.sources import is_generic, load_dataset, suggest_source
 from jaxhar.data.splits import Split, SplitOptions, coarsest_groups, inner_folds, make_splits
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.video.source import with_clip_streams
@@ -33,7 +33,6 @@ from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.experiments.auto_config import AutoConfig
 from jaxhar.experiments.config import Config, DataOptions, subset
-from jaxhar.experiments.other_sources import naming_other_sources, require_path
 from jaxhar.features.batch import Batch
 from jaxhar.models.task import Task
 
@@ -62,18 +61,20 @@ class Examples:
     @cached_property
     def digest(self) -> str:
         """Identifies the data by its samples, channels, labels and people, not by its path."""
-        digest = hashlib.sha256(repr([spec.channels for spec in self.inputs.values()]).encode())
+        return digest(self._content())
+
+    def _content(self) -> Iterator[bytes | memoryview]:
+        yield repr([spec.channels for spec in self.inputs.values()]).encode()
         for recording in self.dataset.recordings:
             runs = [(int(start), int(stop), label) for start, stop, label in recording.runs]
-            digest.update(repr((recording.subject, recording.part, runs)).encode())
+            yield repr((recording.subject, recording.part, runs)).encode()
             if not self.dataset.path:  # Simulated samples differ in their last bits by machine.
                 continue
             for name, spec in self.inputs.items():
                 if spec.frame_size:
-                    digest.update(recording.video_digest.encode())
+                    yield recording.video_digest.encode()
                 else:
-                    digest.update(np.ascontiguousarray(recording.streams[name].values).data)
-        return digest.hexdigest()
+                    yield np.ascontiguousarray(recording.streams[name].values).data
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -129,9 +130,11 @@ class PreparedData:
         yield from self.auto_notes
         if (unit := self.splits[0].unit) in _SPLIT_NOTES:
             yield _SPLIT_NOTES[unit]
-        yield from self._class_notes()
+        yield from self.class_notes
 
-    def _class_notes(self) -> Iterator[str]:
+    @property
+    def class_notes(self) -> Iterator[str]:
+        """Notes on classes that are missing from the training or the test data."""
         index, classes = self.examples.index, set(self.task.classes)
         if unlearned := sorted(set(index.label) - classes):
             yield (
@@ -157,16 +160,17 @@ def _class_list(classes: Sequence[str]) -> str:
 
 def read_dataset(options: DataOptions) -> Dataset:
     """Reads the recordings that the keys `data.*` name."""
-    require_path(options)
-    with naming_other_sources(options):
-        reading = subset(ReadOptions, options)
-        return load_dataset(options.source, options.path, reading, stand_in=options.stand_in)
+    reading = subset(ReadOptions, options)
+    return load_dataset(options.source, options.path, reading, stand_in=options.stand_in)
 
 
 def prepare_data(config: Config, dataset: Dataset) -> PreparedData:
     """Places the windows and splits them, choosing the config's `auto` keys on the way."""
-    with naming_other_sources(config.data):
+    try:
         require_labels(dataset)
+    except UserError as error:  # The files may be meant for another reader.
+        suggestion = suggest_source(config.data.source, config.data.path)
+        raise UserError(f"{error} {suggestion}".strip()) from None
     auto, source = AutoConfig(config), dataset.path or dataset.name
     auto.choose_streams(dataset)
     dataset = _add_video_streams(auto.config.data, dataset)
@@ -207,7 +211,7 @@ def _split_options(config: Config, dataset: Dataset) -> SplitOptions:
     """A paper's config may ask for an official split that a user's files do not have."""
     split, has_parts = config.split, any(recording.part for recording in dataset.recordings)
     protocol = split.paper if split.protocol == "paper" else split.protocol
-    if protocol == "official" and not has_parts and config.data.source in ("table", "video"):
+    if protocol == "official" and not has_parts and is_generic(config.data.source):
         return replace(split, protocol="subject")
     return split
 

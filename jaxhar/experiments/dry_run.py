@@ -36,10 +36,10 @@ def dry_run(labels: Mapping[Trial, str]) -> str:
 
     rows = [[label, trial.name, state(trial)] for trial, label in labels.items()]
     total = (
-        f"{len(seconds)} of {len(labels)} cells to train, in {len(groups)} populations: "
+        f"{len(seconds)} of {len(labels)} trials to train, in {len(groups)} populations: "
         f"roughly {timedelta(seconds=round(sum(seconds.values())))} on {device_name()}"
     )
-    return plain_text(Table("", ["settings", "cell", "state"], rows, [total], text_columns=3))
+    return plain_text(Table("", ["settings", "trial", "state"], rows, [total], text_columns=3))
 
 
 def training_seconds(experiments: Sequence[Experiment]) -> float:

@@ -45,9 +45,9 @@ from jaxhar.experiments.experiment import (
 from jaxhar.experiments.results import model_metadata
 from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.metadata import metadata_files
-from jaxhar.inference.model import Model, save_models
-from jaxhar.models.custom import custom_model_path
-from jaxhar.models.registry import MODELS, default_settings, model_source
+from jaxhar.inference.model import Model, check_finite, save_models
+from jaxhar.models.custom import custom_model_path, model_sources
+from jaxhar.models.registry import MODELS, default_settings
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 
@@ -175,8 +175,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             windows = whole_recordings(_as_dataset(self._clips(X, spec), spec), self.task_.inputs)
             recipe = config_recipe(self.config_, self.task_)[0]
             probabilities = predict_windows(recipe, self.state_, windows)
-        if not (finite := np.isfinite(probabilities).all(axis=1)).all():
-            raise ValueError(f"X: example {finite.argmin()} has values far outside those in fit.")
+            check_finite(probabilities, "example {} of X".format)
         return probabilities / probabilities.sum(axis=1, keepdims=True, dtype=float)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -206,7 +205,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         settings, recipe = self.config_.model, config_recipe(self.config_, self.task_)[0]
         model = Model(settings, self.task_, recipe, self.state_)
         files = metadata_files({0: self.metadata_})
-        save_models(folder, {0: model}, model_source(settings["name"]), files)
+        save_models(folder, {0: model}, model_sources(settings["name"]), files)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "state_")

@@ -19,7 +19,8 @@ from jaxhar.engine.chunk import Execution
 from jaxhar.engine.members import Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
-from jaxhar.models.registry import build_recipe, model_source
+from jaxhar.models.custom import model_sources
+from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import (
     Gradient,
     Hyper,
@@ -50,7 +51,7 @@ class Experiment:
     # The remaining fields describe the run in its folder. Training does not read them.
     config: Config  # With its `auto` keys filled in, and a reduced budget stated in its note.
     reduced_budget: Sequence[str]  # See `Config.budget_cuts`.
-    model_source: bytes  # A user's model file when the recipe was built; empty for our models.
+    model_sources: Mapping[str, bytes]  # A user's code, as it was when the recipe was built.
 
     @property
     def shape(self) -> Hashable:
@@ -97,13 +98,13 @@ def resolve(config: Config, data: PreparedData, workdir: Path | None = None) -> 
     Returns:
         The experiment, for `train_experiments`.
     """
-    config, source = config.fill_auto(data.auto_values), model_source(config.model["name"])
+    config, sources = config.fill_auto(data.auto_values), model_sources(config.model["name"])
     recipe, hyper = config_recipe(config, data.task)
     members, refits = _plan_members(config, data, recipe, hyper, workdir)
     if cuts := config.budget_cuts(has_epochs=_has_stage(recipe, Gradient)):
         config = config.with_note(f"reduced budget: {', '.join(cuts)}")
     execution = subset(Execution, config.train)
-    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, source)
+    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, sources)
 
 
 def config_recipe(config: Config, task: Task) -> tuple[Recipe, Hyper]:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxhar.core.errors import UserError
 from jaxhar.data.windows import Index
 from jaxhar.experiments.dataset import Examples
-from jaxhar.inference.model import Model
+from jaxhar.inference.model import Model, check_finite
 from jaxhar.numerics.metrics import (
     class_curves,
     class_scores,
@@ -61,12 +60,10 @@ def predict_rows(
     """Predicts the windows at `rows`. `member` and `seed` only label the result."""
     probabilities, outputs = model.predict_outputs(examples.windows(rows))
     index, classes = examples.index.take(rows), np.array(model.task.classes, object)
-    answers = np.hstack([probabilities, *outputs.values()])
-    if not (finite := np.isfinite(answers).all(axis=1)).all():
-        raise UserError(
-            f"{index.name[~finite][0]}: the model's output is not finite near sample "
-            f"{index.start[~finite][0]}. Look there for values far outside the training range."
-        )
+    check_finite(
+        np.hstack([probabilities, *outputs.values()]),
+        lambda row: f"the window at sample {index.start[row]} of {index.name[row]}",
+    )
     return Prediction(member, seed, index, classes, probabilities, outputs)
 
 

@@ -41,7 +41,6 @@ from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe, Transform
 from jaxhar.numerics.metrics import overall_scores
-from jaxhar.report.html import run_page
 from jaxhar.report.tables import csv_text
 
 SIMULATED_NOTE = "The model was trained on simulated data."
@@ -68,6 +67,8 @@ def write_results(
     deployed: TrainedMember | None = None,
 ) -> dict[str, Any]:
     """Finishes a run folder and returns its metrics. The `deployed` member is saved, not scored."""
+    from jaxhar.report.html import run_page  # Only this function needs Matplotlib.
+
     usable = {number: result for number, result in enumerate(trained) if not result.final.diverged}
     if not usable:
         raise UserError(
@@ -89,7 +90,7 @@ def write_results(
     rows = prediction_rows([member.test for member in scored.values()], data.examples)
     with folder.new_results() as draft:
         metadata = metadata_files(_metadata_by_member(experiment, saved))
-        save_models(draft / "model", models, experiment.model_source, metadata)
+        save_models(draft / "model", models, experiment.model_sources, metadata)
         write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
         write_text(draft / "report.html", run_page(metrics, config.flat()))
         write_json(draft / METRICS, metrics)

@@ -8,14 +8,13 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxhar.core.errors import DamageError, LaterFormatError, UserError, listing, say
-from jaxhar.core.files import atomic, put_in_place, remove_drafts, write_json
+from jaxhar.core.files import atomic, digest, put_in_place, remove_drafts, write_json
 from jaxhar.core.formats import FORMAT, METRICS, RESTORE, StoredRun
 from jaxhar.core.processes import on_main
 from jaxhar.engine.chunk import Execution
@@ -23,6 +22,7 @@ from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.experiment import Experiment
 from jaxhar.inference.model import saved_settings
 from jaxhar.inference.predictor import load
+from jaxhar.models.custom import MODEL_FILE
 from jaxhar.models.registry import short_name
 
 _RESULTS = ("model", "predictions.csv", "report.html", METRICS)  # In the order they arrive.
@@ -120,9 +120,11 @@ class RunFolder(StoredRun):
         if not self.holds_work:
             return
         stored, wanted = self.identity(), _identity(experiment)
-        if stored["model_digest"] != wanted["model_digest"]:
+        # Release 0.1 took the digest of the model's file alone, without the modules it imports.
+        main_file = digest([experiment.model_sources.get(MODEL_FILE, b"")])
+        if stored["model_digest"] not in (wanted["model_digest"], main_file):
             model = experiment.config.model["name"]
-            raise self._holds_other_run(f"of {model} as it was before an edit")
+            raise self._holds_other_run(f"of {model} from before an edit to it or to its imports")
         if (data := stored["data"])["digest"] != wanted["data"]["digest"]:
             name = data["path"] or data["name"]
             raise self._holds_other_run(f"on other data: {name}, as it was read at that time")
@@ -174,10 +176,18 @@ def result_settings(flat: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if key not in _CHANGEABLE_KEYS} | names
 
 
+def model_code(sources: Mapping[str, bytes]) -> bytes:
+    """Joins a user's model file and the modules that it imports, to take their digest."""
+    imports = [
+        part for name in sources if name != MODEL_FILE for part in (name.encode(), sources[name])
+    ]
+    return b"\0".join([sources.get(MODEL_FILE, b""), *imports])
+
+
 def _identity(experiment: Experiment) -> dict[str, Any]:
     """Returns the content of `run.json`, which tells whether two runs are the same."""
     examples, splits = experiment.data.examples, experiment.data.splits
-    dataset, source = examples.dataset, experiment.model_source
+    dataset, code = examples.dataset, model_code(experiment.model_sources)
     parts = [rows for split in splits for rows in (split.train, split.validation, split.test)]
     return {
         "format": FORMAT,
@@ -185,13 +195,13 @@ def _identity(experiment: Experiment) -> dict[str, Any]:
         "config_digest": _config_digest(experiment.config.flat()),
         "split_digest": _rows_digest(parts),
         "test_digest": _rows_digest([split.test for split in splits]),
-        "model_digest": sha256(source).hexdigest() if source else "",
+        "model_digest": digest([code]) if code else "",
     }
 
 
 def _config_digest(flat: Mapping[str, Any]) -> str:
-    return sha256(json.dumps(result_settings(flat), sort_keys=True).encode()).hexdigest()
+    return digest([json.dumps(result_settings(flat), sort_keys=True).encode()])
 
 
 def _rows_digest(selections: Sequence[np.ndarray]) -> str:
-    return sha256(b"|".join(rows.astype("<i8").tobytes() for rows in selections)).hexdigest()
+    return digest([b"|".join(rows.astype("<i8").tobytes() for rows in selections)])

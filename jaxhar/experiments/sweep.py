@@ -1,4 +1,4 @@
-"""Trains the cells of a sweep and ranks them on validation. No test score affects a choice."""
+"""Trains the trials of a sweep and ranks them on validation. No test score affects a choice."""
 
 import math
 from collections import defaultdict
@@ -24,13 +24,13 @@ from jaxhar.report.tables import csv_text
 
 Settings = Mapping[str, Any]  # Config values by dotted key.
 
-MAX_CELLS = 10_000
+MAX_TRIALS = 10_000
 # The columns of `sweep.csv` after those of the swept keys.
 _COLUMNS = (
     *("validation_accuracy", "test_accuracy", "members", "diverged", "seconds"),
     *("cells", "error", "notes"),
 )
-# Cells that differ in these keys have different test sets, so their scores cannot be compared.
+# Trials that differ in these keys have different test sets, so their scores cannot be compared.
 _TEST_SET_KEYS = (
     *("data.source", "data.path", "split.protocol", "split.seed", "split.test_subjects"),
     *("split.test_fraction", "split.folds", "split.paper"),
@@ -40,41 +40,43 @@ _TEST_SET_KEYS = (
 def sweep_cells(
     spec: str, overrides: Settings, axes: Mapping[str, Sequence[Any]], workdir: Path
 ) -> dict[Trial, Settings]:
-    """Combines each cell of the config's `sweep` with each point of the grid `axes`.
+    """Combines each entry of the config's `sweep` with each point of the grid `axes`.
 
     Returns:
         The distinct trials, each with its values of the swept keys.
     """
     file = read_config_file(spec)
     declared = file.sweep or ([{}] if axes else [])
-    if not declared or not all(isinstance(cell, Mapping) for cell in declared):
+    if not declared or not all(isinstance(entry, Mapping) for entry in declared):
         raise UserError(
-            f"{spec} declares no cells. Set config.sweep to grid({{KEY: [VALUE, ...]}}) or to a "
+            f"{spec} declares no trials. Set config.sweep to grid({{KEY: [VALUE, ...]}}) or to a "
             "list of {KEY: VALUE}, or add --grid KEY=VALUE,VALUE."
         )
-    if (count := len(declared) * math.prod(map(len, axes.values()))) > MAX_CELLS:
+    if (count := len(declared) * math.prod(map(len, axes.values()))) > MAX_TRIALS:
         raise UserError(
-            f"The sweep has {count:,} cells, but the limit is {MAX_CELLS:,}. Divide it into "
+            f"The sweep has {count:,} trials, but the limit is {MAX_TRIALS:,}. Divide it into "
             "several sweeps."
         )
-    cells = [{**cell, **point} for cell in declared for point in grid(axes)]
-    if clashes := sorted({key for cell in cells for key in cell} & set(overrides)):
+    entries = [{**entry, **point} for entry in declared for point in grid(axes)]
+    if clashes := sorted({key for entry in entries for key in entry} & set(overrides)):
         raise UserError(
             f"{clashes[0]} is swept, so it cannot be set. Remove --config.{clashes[0]}."
         )
     # Ranking needs validation data, even if the config trains without it.
     fraction = file.values.get("split.validation_fraction") or SplitOptions.validation_fraction
     common = {"split.validation_fraction": fraction, **overrides}
-    trials = make_trials([file.config({**common, **cell}) for cell in cells], workdir, DataCache())
+    trials = make_trials(
+        [file.config({**common, **entry}) for entry in entries], workdir, DataCache()
+    )
     result: dict[Trial, Settings] = {}
-    for trial, cell in zip(trials, cells, strict=True):
+    for trial, entry in zip(trials, entries, strict=True):
         values = trial.config.flat()
-        result[trial] = {key: values[key] for key in cell}
+        result[trial] = {key: values[key] for key in entry}
     return result
 
 
 def run_sweep(trials: Mapping[Trial, Settings], workdir: Path) -> dict[str, Any]:
-    """Trains the unfinished cells, writes `sweep.json` and `sweep.csv`, and returns the JSON."""
+    """Trains the unfinished trials, writes `sweep.json` and `sweep.csv`, and returns the JSON."""
     _raise_common_error(trials)
     groups = group_trials(trials)
     with lock_trials(workdir):
@@ -85,7 +87,7 @@ def run_sweep(trials: Mapping[Trial, Settings], workdir: Path) -> dict[str, Any]
 
 
 def run_shard(trials: Collection[Trial], workdir: Path, shard: Shard) -> tuple[int, list[str]]:
-    """Trains one shard's cells. Returns how many needed training, and a line for each failure."""
+    """Trains one shard's trials. Returns how many needed training, and a line for each failure."""
     _raise_common_error(trials)
     groups = group_trials(share := shard.share(trials))
     with lock_trials(workdir, shard):
@@ -94,14 +96,14 @@ def run_shard(trials: Collection[Trial], workdir: Path, shard: Shard) -> tuple[i
 
 
 def _raise_common_error(trials: Iterable[Trial]) -> None:
-    """An error that every cell has, such as a wrong path, is reported once."""
+    """An error that every trial has, such as a wrong path, is reported once."""
     if len(errors := {trial.error for trial in trials}) == 1 and (error := errors.pop()):
         raise UserError(error)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A row of the ranking: the finished cells that differ only in `seed`."""
+    """A row of the ranking: the finished trials that differ only in `seed`."""
 
     settings: Settings
     metrics: Mapping[Trial, Mapping[str, Any]]
@@ -138,7 +140,7 @@ class Candidate:
 
 
 def ranked(trials: Mapping[Trial, Settings]) -> list[Candidate]:
-    """Sorts the finished cells by validation accuracy. Ties keep the order of declaration."""
+    """Sorts the finished trials by validation accuracy. Ties keep the order of declaration."""
     by_settings: dict[tuple, dict[Trial, Any]] = defaultdict(dict)
     for trial, settings in trials.items():
         if trial.done:
@@ -158,7 +160,7 @@ def winner(candidates: Sequence[Candidate]) -> dict[str, Any] | None:
         candidates: The result of `ranked`.
 
     Returns:
-        `settings`, `test_accuracy` and the number of `folds`. None if the cells have no validation
+        `settings`, `test_accuracy` and the number of `folds`. None if the trials have no validation
         scores or have different test sets.
     """
     configs = [trial.config.flat() for candidate in candidates for trial in candidate.metrics]

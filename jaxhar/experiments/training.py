@@ -1,21 +1,21 @@
 """Trains experiments: validates, refits and deploys, and takes a config to a finished folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median_high
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxhar.core.errors import say
 from jaxhar.core.files import lock_folder
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.members import EpochReport, Member, Progress
+from jaxhar.engine.members import Member, OnEpoch, Progress
 from jaxhar.engine.population import train_population
 from jaxhar.engine.runtime import start_jax
+from jaxhar.engine.sharding import Devices
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.dataset import DataCache, PreparedData, population_batch
 from jaxhar.experiments.experiment import (
@@ -33,9 +33,6 @@ from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe
 from jaxhar.report.progress import epoch_progress
-
-OnEpoch = Callable[[EpochReport], None]
-Devices = Sequence[jax.Device] | None  # None lets the engine choose.
 
 
 def train_and_evaluate(
@@ -95,14 +92,14 @@ def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
 
 
 def train_experiments(
-    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices = None
+    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices | None = None
 ) -> list[list[TrainedMember]]:
     """Trains the members, then retrains those listed in `refits` on training and validation data.
 
     Args:
         experiments: Experiments of the same `shape`. All their members form one population.
         on_epoch: Called after each epoch.
-        devices: The devices to train on.
+        devices: The devices to train on. By default the engine chooses.
 
     Returns:
         For each experiment, its members in order. A member that diverged is not refitted.
@@ -161,7 +158,7 @@ def train_members(
     member_data: Sequence[PreparedData],
     execution: Execution,
     on_epoch: OnEpoch,
-    devices: Devices = None,
+    devices: Devices | None = None,
     room: int = 0,
 ) -> list[Progress]:
     """Hands members to the engine, with the windows that they use from their `member_data`."""

@@ -1,11 +1,10 @@
 """Names, groups and isolates trials: the many configs that a sweep, search or paper trains.
 
 A trial is named after what it learns, so that it is found again. Trials of the same shape train
-as one population, and one that fails does not stop the others. The trials of a sweep, which users
-know as cells, each get a run folder; those of a search only get a score.
+as one population, and one that fails does not stop the others. Each trial of a sweep gets a
+run folder under `cells/`; those of a search only get a score.
 """
 
-import hashlib
 import json
 import math
 from collections import defaultdict
@@ -15,19 +14,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-import jax
-
 from jaxhar.core.errors import UserError
-from jaxhar.core.files import lock_folder
+from jaxhar.core.files import digest, lock_folder
+from jaxhar.engine.members import OnEpoch
 from jaxhar.engine.runtime import start_jax
+from jaxhar.engine.sharding import Devices, train_side_by_side
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.experiment import Experiment, resolve
 from jaxhar.experiments.results import write_results
-from jaxhar.experiments.run_folder import RunFolder, result_settings
-from jaxhar.experiments.training import Devices, OnEpoch, train_deployed, train_experiments
-from jaxhar.experiments.workers import on_one_cpu, work_through
-from jaxhar.models.registry import model_source, short_name
+from jaxhar.experiments.run_folder import RunFolder, model_code, result_settings
+from jaxhar.experiments.training import train_deployed, train_experiments
+from jaxhar.models.custom import model_sources
+from jaxhar.models.registry import short_name
 from jaxhar.report.progress import cell_progress
 
 _MAX_GROUP = 128  # Each trial in training holds a lock file open, and systems limit open files.
@@ -58,7 +57,7 @@ class Trial:
 
 
 def trial_name(config: Config, cache: DataCache) -> str:
-    """Names a config after its settings, its data's content and its model's source.
+    """Names a config after its settings, its data's content and the code of a user's model.
 
     Settings at their defaults do not count, so a release that adds keys keeps the names.
     """
@@ -71,7 +70,7 @@ def trial_name(config: Config, cache: DataCache) -> str:
     defaults = make_config({"model.name": model}).flat()
     changed = {key: v for key, v in result_settings(config.flat()).items() if v != defaults[key]}
     identity = json.dumps([short_name(model), data_id, changed], sort_keys=True).encode()
-    return f"{short_name(model)}-{hashlib.sha256(identity + model_source(model)).hexdigest()[:10]}"
+    return f"{short_name(model)}-{digest([identity, model_code(model_sources(model))])[:10]}"
 
 
 def group_by_shape(trials: Iterable[Trial]) -> list[list[Trial]]:
@@ -86,6 +85,11 @@ def group_by_shape(trials: Iterable[Trial]) -> list[list[Trial]]:
 def experiments_of(trials: Iterable[Trial]) -> list[Experiment]:
     """Returns the experiments of the trials that have one."""
     return [trial.experiment for trial in trials if trial.experiment]
+
+
+def member_count(trials: Iterable[Trial]) -> int:
+    """Returns the size of the population that these trials form."""
+    return sum(len(experiment.members) for experiment in experiments_of(trials))
 
 
 @contextmanager
@@ -170,17 +174,17 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
         side_by_side: Whether several may train at once. Pass False if they are being timed.
     """
 
-    def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+    def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
         _finish_folders(group, on_epoch, devices)
         for trial in group:
             progress.cell(trial.name, trial.error)
 
-    apart = side_by_side and on_one_cpu() and len(groups) > jax.local_device_count()
+    sizes = list(map(member_count, groups))
     with cell_progress(sum(map(len, groups))) as progress:
-        work_through(train, groups, progress.epoch, apart)
+        train_side_by_side(train, groups, sizes, progress.epoch, sequential=not side_by_side)
 
 
-def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
     experiments = dict(zip(group, experiments_of(group), strict=True))
     with ExitStack() as locks:
         for trial, experiment in experiments.items():

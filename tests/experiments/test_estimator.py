@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 import sklearn
@@ -14,7 +15,6 @@ from jaxhar import HARClassifier
 from jaxhar.core.errors import UserError
 from jaxhar.data.arrays import to_time_first
 from jaxhar.data.windows import Windows
-from jaxhar.engine import devices
 from jaxhar.experiments import training
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.training import train_and_evaluate
@@ -84,14 +84,17 @@ def test_it_learns_what_the_train_command_does_and_saves_it_alike(tmp_path, fitt
         fitted.save(tmp_path / "a")
 
 
-def test_it_pickles_and_a_clone_fits_without_compiling(fitted):
+def test_it_pickles_and_a_clone_fits_without_compiling(fitted, caplog):
     expected = fitted.predict_proba(NEW)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(NEW), expected)
-    copy, programs = clone(fitted), devices._program.cache_info().misses
+    copy = clone(fitted)
     with pytest.raises(NotFittedError):
         copy.predict(NEW)
-    np.testing.assert_array_equal(copy.fit(CLIPS, Y, PEOPLE).predict_proba(NEW), expected)
-    assert devices._program.cache_info().misses == programs
+    with jax.log_compiles():
+        np.testing.assert_array_equal(copy.fit(CLIPS, Y, PEOPLE).predict_proba(NEW), expected)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
 
 
 @pytest.mark.parametrize("labels", [np.array([10, 2, -1]), np.array([True, False, True])])

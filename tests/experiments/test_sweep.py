@@ -136,12 +136,12 @@ def test_a_dry_run_lists_cells_and_writes_nothing(swept, table, tmp_path, capsys
     dispatch([*sweep_flags(swept, table, RATES, "train.learning_rate=0.1"), "--dry-run"])
     out = capsys.readouterr().out
     assert out.count("finished") == 2
-    assert "1 of 3 cells to train" in out
+    assert "1 of 3 trials to train" in out
     assert len(list((swept / "cells").iterdir())) == 2
 
 
 def test_refusals(table, tmp_path, refusal):
-    assert "declares no cells" in refusal(sweep_flags(tmp_path, table))
+    assert "declares no trials" in refusal(sweep_flags(tmp_path, table))
     assert "Did you mean train.epochs" in refusal(sweep_flags(tmp_path, table, "train.epoch=1,2"))
     assert "is swept" in refusal(sweep_flags(tmp_path, table, "train.epochs=1,2"))
     assert "nowhere.csv" in refusal(sweep_flags(tmp_path, "nowhere.csv", RATES))

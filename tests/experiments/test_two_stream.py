@@ -8,13 +8,11 @@ from jaxhar.__main__ import dispatch
 from jaxhar.core.errors import UserError
 from jaxhar.data.compatibility import conform
 from jaxhar.data.sources import load_dataset
-from jaxhar.data.video.cache import Clips
 from jaxhar.data.video.joints import COCO_17
 from jaxhar.data.windows import InputSpec, whole_recordings
 from jaxhar.engine import checkpoints
 from jaxhar.experiments import dataset as preparation
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.features import frames
 from jaxhar.inference.model import load_model
 from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import Gradient, Solve, Training
@@ -67,7 +65,7 @@ def trained(tmp_path_factory, clips):
     """Its frames stay on disk, where the later tests read them whole."""
     workdir = tmp_path_factory.mktemp("two_stream")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frames, "RESIDENT_BYTES", 0)
+        patch.setattr("jaxhar.data.windows.RESIDENT_FRAME_BYTES", 0)
         dispatch(flags(workdir, clips))
     return workdir, json.loads((workdir / "metrics.json").read_text())
 
@@ -120,11 +118,6 @@ def test_evaluate_repeats_every_score(trained, step):
             output["test"], abs=1e-4
         )
     assert "  pose      accuracy 50.00%" in evaluation_summary(result)
-
-
-def test_many_clips_stay_on_disk():
-    many = Clips(np.zeros((10**5, 32), np.uint8), 10, 48)
-    assert frames.for_device(many) is many
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def snapshots_of(folder):
 def plain_report():
     """Drawing would take most of the time. This page still tells one run's from another's."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxhar.experiments.results.run_page", lambda run, _: repr(run["test"]))
+        patch.setattr("jaxhar.report.html.run_page", lambda run, config: repr(run["test"]))
         yield
 
 

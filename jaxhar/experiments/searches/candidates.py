@@ -18,23 +18,24 @@ from jaxhar.core.errors import DamageError, UserError, say
 from jaxhar.core.files import write_json
 from jaxhar.core.formats import read_json
 from jaxhar.core.processes import on_main
-from jaxhar.engine.members import Member, Progress
+from jaxhar.engine.members import Member, OnEpoch, Progress
+from jaxhar.engine.sharding import Devices, one_member_at_a_time, train_side_by_side
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.dataset import DataCache, PreparedData
 from jaxhar.experiments.dry_run import training_operations
 from jaxhar.experiments.experiment import Experiment, config_recipe, resolve, with_rows
 from jaxhar.experiments.searches.job import SearchJob
 from jaxhar.experiments.searches.space import Genes, Search, extremes
-from jaxhar.experiments.training import Devices, OnEpoch, train_members
+from jaxhar.experiments.training import train_members
 from jaxhar.experiments.trials import (
     Trial,
     capture_errors,
     experiments_of,
     group_by_shape,
+    member_count,
     train_isolated,
     trial_name,
 )
-from jaxhar.experiments.workers import on_one_cpu, work_through
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.models.registry import width_settings
 from jaxhar.models.stages import LOGITS, Gradient, Solve, Stage, State, Transform
@@ -122,14 +123,16 @@ class Evaluator:
         if not self._as_population:
             groups = [[trial] for group in groups for trial in group]
         groups.sort(key=_relative_time, reverse=True)
-        work_through(self._train_group, groups, self.on_epoch, apart=not self._as_population)
+        # On a CPU, a whole candidate goes to one core, however many members it has.
+        sizes = [member_count(group) if self._as_population else 1 for group in groups]
+        train_side_by_side(self._train_group, groups, sizes, self.on_epoch)
         for trial in trials:
             if trial.error:  # It is not stored, because the cause may be gone next time.
                 self._scores[trial.name] = Score(error=trial.error)
             else:
                 self.trained += 1
 
-    def _train_group(self, group: list[Trial], on_epoch: OnEpoch, devices: Devices) -> None:
+    def _train_group(self, group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
         # Members that train at once all wait for the slowest, so similar ones go together.
         group = sorted(group, key=lambda trial: _relative_time([trial]))
         room = self.job.search.population if self._as_population else 1
@@ -159,7 +162,7 @@ class Evaluator:
     @property
     def _as_population(self) -> bool:
         """Accelerators train a generation at once. On a CPU, each core takes one candidate."""
-        return not on_one_cpu() or self.job.base.train.chunk > 1
+        return not one_member_at_a_time() or self.job.base.train.chunk > 1
 
     @cached_property
     def _multiple(self) -> int:
@@ -213,7 +216,7 @@ def _cheapest_multiple(job: SearchJob, cache: DataCache) -> int:
 
 
 def score_candidates(
-    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices, room: int
+    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices | None, room: int
 ) -> list[Score]:
     """Trains candidates of one shape as a population, and scores each on validation data.
 
