@@ -19,6 +19,12 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--data", default="", help="other labelled data: a file, folder or zip")
     flags.add_argument("--step", default="best", help="best (default), last, all or an epoch")
     flags.add_argument("--member", type=int, help="one member (default: all)")
+    flags.add_argument(
+        "--metrics",
+        type=user_path,
+        metavar="FILE.py",
+        help="a file whose metrics(labels, probabilities, classes, subjects) returns more scores",
+    )
     flags.add_argument("--json", action="store_true", help="print every score as JSON")
     return flags
 
@@ -29,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     from jaxhar.experiments.evaluation import evaluate
     from jaxhar.report.terminal import evaluation_summary
 
-    result = evaluate(flags.workdir, flags.data, flags.step, flags.member, overrides)
+    result = evaluate(flags.workdir, flags.data, flags.step, flags.member, overrides, flags.metrics)
     print(json.dumps(result, indent=2) if flags.json else evaluation_summary(result))
 
 

@@ -1,9 +1,10 @@
 """Prepares what a config trains on: reads the data set, places its windows and splits them."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
@@ -13,7 +14,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import digest
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset
-from jaxhar.data.sources import is_generic, load_dataset, suggest_source
+from jaxhar.data.sources import UNSCREENED_NOTE, is_generic, load_dataset, suggest_source
 from jaxhar.data.splits import Split, SplitOptions, coarsest_groups, inner_folds, make_splits
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.video.source import with_clip_streams
@@ -158,10 +159,31 @@ def _class_list(classes: Sequence[str]) -> str:
     return f"the {'class' if len(classes) == 1 else 'classes'} {listing(map(repr, classes))}"
 
 
-def read_dataset(options: DataOptions) -> Dataset:
-    """Reads the recordings that the keys `data.*` name."""
+def read_dataset(options: DataOptions, screen: bool = True) -> Dataset:
+    """Reads the recordings that the keys `data.*` name. `load_dataset` explains `screen`."""
     reading = subset(ReadOptions, options)
-    return load_dataset(options.source, options.path, reading, stand_in=options.stand_in)
+    return load_dataset(
+        options.source, options.path, reading, stand_in=options.stand_in, screen=screen
+    )
+
+
+class Reading(NamedTuple):
+    """A data set as an earlier release read it."""
+
+    options: DataOptions
+    dataset: Dataset
+    note: str  # Says what was wrong with that reading, and advises retraining.
+
+
+def earlier_readings(options: DataOptions) -> Iterator[Reading]:
+    """Reads the files without the corrections made since release 0.1, one kind after another.
+
+    A stored run may have been trained on such a reading, and can only be scored or resumed on it.
+    """
+    attempts = [(options, UNSCREENED_NOTE)]
+    for attempt, note in attempts:
+        with suppress(UserError):
+            yield Reading(attempt, read_dataset(attempt, screen=False), note)
 
 
 def prepare_data(config: Config, dataset: Dataset) -> PreparedData:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
 from jaxhar.core.errors import UserError, listing, suggestion
-from jaxhar.core.files import user_path
+from jaxhar.core.files import atomic, cache_dir, digest, user_path
 from jaxhar.data.arrays import (
     LAYOUTS,
     checked_example,
@@ -31,7 +31,6 @@ from jaxhar.data.run_lengths import clip_length
 from jaxhar.data.splits import Split, coarsest_groups, group_by_person, groups_per_class, hold_out
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, whole_recordings
-from jaxhar.engine.prediction import predict_windows
 from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import Examples, PreparedData
@@ -43,10 +42,11 @@ from jaxhar.experiments.experiment import (
     resolve,
 )
 from jaxhar.experiments.results import model_metadata
+from jaxhar.experiments.run_folder import model_code
 from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import Model, check_finite, save_models
-from jaxhar.models.custom import custom_model_path, model_sources
+from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources
 from jaxhar.models.registry import MODELS, default_settings
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
@@ -59,13 +59,20 @@ _MIN_EXAMPLES_FOR_LAYOUT = 8  # Fewer cannot show which axis of a square example
 class HARClassifier(ClassifierMixin, BaseEstimator):
     """Classifies windows `[n, time, channels]`, or a list of clips `[time, channels]`.
 
+    Clips of unequal length are padded, and outliers of over twice the longest class median are
+    squeezed. At prediction a longer clip is squeezed. A shorter one is padded, or stretched if the
+    clips in `fit` all had one length. `[n, columns]` is one channel over time if it has 16 columns
+    or more, a `rate` or a single name in `channels`; otherwise each row is a set of features.
+
     Args:
         model: The name of a built-in model, or the path of your own model's file.
         channels: One name for each channel, such as `left_hip_x` or `acc_x (g)`. If they name
             joints, the data is treated as a skeleton.
         rate: The sampling rate in Hz.
         layout: `time_first`, or `channels_first` for `[n, channels, time]`. `auto` means
-            `time_first`, but refuses data that looks transposed.
+            `time_first`, but refuses data that looks transposed: by the number of `channels`, by
+            clips that differ in their last axis, or because a last axis of 16 or more is much
+            smoother than the first.
         centre: Whether skeletons are centred and scaled to the torso.
         epochs: The most epochs that a network trains for.
         batch_size: The number of examples in each step of a network's training.
@@ -111,14 +118,16 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Sets parameters or model settings. None resets a model setting to its default.
 
-        The settings of every model are accepted, since `model` may be changed afterwards.
+        Values are checked in `fit`. A name is refused here only if no model has that setting.
         """
         named = self._get_param_names()
-        super().set_params(**{key: value for key, value in params.items() if key in named})
-        if settings := {key: value for key, value in params.items() if key not in named}:
+        settings = {key: value for key, value in params.items() if key not in named}
+        new = {key: None for key in settings if key not in self._settings}
+        if new and _is_model(model := str(params.get("model", self.model))):
             with _as_value_errors():
-                _by_config_key(settings, [*MODELS, str(self.model)], "HARClassifier")
-            self._settings = self._settings | settings
+                _by_config_key(new, [*MODELS, model], "HARClassifier")
+        super().set_params(**{key: value for key, value in params.items() if key in named})
+        self._settings = self._settings | settings
         return self
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -156,6 +165,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
                 )
             self.metadata_ = model_metadata(experiment, trained.seen_rows)
         self.config_, self.task_, self.classes_ = config, task, classes
+        self.sources_ = experiment.model_sources
         self.state_, self.record_ = trained.final.state, trained.validated.record
         return self
 
@@ -173,8 +183,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         with _as_value_errors():
             spec = self.task_.inputs[_STREAM]
             windows = whole_recordings(_as_dataset(self._clips(X, spec), spec), self.task_.inputs)
-            recipe = config_recipe(self.config_, self.task_)[0]
-            probabilities = predict_windows(recipe, self.state_, windows)
+            probabilities = self._fitted_model().predict_proba(windows)
             check_finite(probabilities, "example {} of X".format)
         return probabilities / probabilities.sum(axis=1, keepdims=True, dtype=float)
 
@@ -202,10 +211,8 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "state_")
         if (folder := user_path(workdir) / "model").exists():
             raise FileExistsError(f"{folder} exists. Choose another folder, or delete that one.")
-        settings, recipe = self.config_.model, config_recipe(self.config_, self.task_)[0]
-        model = Model(settings, self.task_, recipe, self.state_)
         files = metadata_files({0: self.metadata_})
-        save_models(folder, {0: model}, model_sources(settings["name"]), files)
+        save_models(folder, {0: self._fitted_model()}, self.sources_, files)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "state_")
@@ -214,6 +221,15 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         return tags
+
+    def _fitted_model(self) -> Model:
+        """Rebuilds the recipe, which cannot be pickled, from the code as it was in `fit`."""
+        settings = self.config_.model
+        name = _unedited_model(settings["name"], self.sources_)
+        recipe = config_recipe(replace(self.config_, model={**settings, "name": name}), self.task_)[
+            0
+        ]
+        return Model(settings, self.task_, recipe, self.state_)
 
     def _config(self) -> Config:
         """Checks the parameters and converts them to a config."""
@@ -285,6 +301,14 @@ def _channel_names(channels: Any) -> list[str]:
     return [] if channels is None else list(map(str, channels))
 
 
+def _is_model(name: str) -> bool:
+    try:
+        default_settings(name)
+    except UserError:
+        return False
+    return True
+
+
 def _by_config_key(settings: Mapping[str, Any], models: list[str], owner: str) -> dict[str, Any]:
     """Renames settings of these `models` to config keys. `owner` begins the error message.
 
@@ -297,6 +321,18 @@ def _by_config_key(settings: Mapping[str, Any], models: list[str], owner: str) -
     if unknown := [name for name in settings if name not in keys]:
         raise UserError(f"{owner} has no setting {unknown[0]!r}. {suggestion(unknown[0], known)}")
     return {keys[name]: np.asarray(value).tolist() for name, value in settings.items()}
+
+
+def _unedited_model(name: str, sources: Mapping[str, bytes]) -> str:
+    """Returns `name` if the model's code still equals `sources`, or else the path of a copy."""
+    with suppress(UserError):  # The file may be gone, or may no longer run.
+        if model_sources(name) == sources:
+            return name
+    folder = cache_dir() / "models" / digest([model_code(sources)])
+    for relative_path, content in sources.items():
+        with atomic(folder / relative_path) as draft:
+            draft.write_bytes(content)
+    return str(folder / MODEL_FILE)
 
 
 def _seed(random_state: Any) -> int:

@@ -1,6 +1,7 @@
 """Scores a finished run again: its model or its checkpoints, on its test set or on other data."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,20 @@ import numpy as np
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.compatibility import conform
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import index_windows
 from jaxhar.engine import checkpoints
 from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config
-from jaxhar.experiments.dataset import Examples, read_dataset
+from jaxhar.experiments.dataset import Examples, earlier_readings, read_dataset
 from jaxhar.experiments.experiment import checkpoint_folder
-from jaxhar.experiments.metrics import MemberMetrics, all_scores, people_in, predict_rows
+from jaxhar.experiments.metrics import (
+    CustomMetrics,
+    MemberMetrics,
+    all_scores,
+    people_in,
+    predict_rows,
+)
 from jaxhar.experiments.results import DEPLOYED_NOTE, SIMULATED_NOTE
 from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.inference.model import Model, load_model
@@ -33,6 +41,7 @@ def evaluate(
     step: str = "best",
     member: int | None = None,
     overrides: Mapping[str, Any] | None = None,
+    metrics_file: Path | None = None,
 ) -> dict[str, Any]:
     """Scores a finished run, as the command `evaluate` does. It changes nothing in the folder.
 
@@ -42,6 +51,7 @@ def evaluate(
         step: "best" for the saved model, "last", the epoch of a checkpoint, or "all".
         member: The number of one member. By default, all that did not diverge are scored.
         overrides: Keys `data.*` that say how to read `data`, where that differs from the run.
+        metrics_file: A Python file with further scores; see `CustomMetrics`.
 
     Returns:
         What `evaluate --json` prints. `result["steps"][step]["test"]` has the scores.
@@ -51,22 +61,18 @@ def evaluate(
     metrics = folder.metrics()
     members = _select_members(metrics["members"], member)
     config = _reading_config(folder, data, overrides or {})
-    examples = _read_examples(folder, config)
-    if examples.digest == folder.identity()["data"]["digest"]:
-        folds, notes = folder.test_rows(), metrics["notes"]
+    custom = CustomMetrics(metrics_file) if metrics_file else None
+    examples, reading_note = _read_examples(folder, config, is_other=bool(data))
+    if folder.was_trained_on(examples, config):
+        folds, notes = folder.test_rows(), [reading_note, *metrics["notes"]]
         rows = {entry["member"]: folds[entry["fold"]] for entry in members}
-    elif data:
-        rows, notes = _other_data_rows(examples, config, metrics)
     else:
-        raise UserError(
-            f"{examples.dataset.path} has changed since the run. Name it with --data to score it "
-            "as other data."
-        )
+        rows, notes = _other_data_rows(examples, config, metrics)
     seeds = {entry["member"]: entry["seed"] for entry in members}
-    steps = {
-        name: all_scores([predict_rows(models[n], examples, rows[n], n, seeds[n]) for n in seeds])
-        for name, models in _models_by_step(folder, list(seeds), step)
-    }
+    steps = {}
+    for name, models in _models_by_step(folder, list(seeds), step):
+        predictions = [predict_rows(models[n], examples, rows[n], n, seeds[n]) for n in seeds]
+        steps[name] = all_scores(predictions, custom)
     scored = np.unique(np.concatenate([rows[number] for number in seeds]))
     return {
         "dataset": examples.dataset.name,
@@ -76,6 +82,7 @@ def evaluate(
         "subjects": people_in(examples.index.subject[scored]),
         "windows": len(scored),
         "steps": steps,
+        "custom_metrics": custom.names if custom else [],
     }
 
 
@@ -107,16 +114,43 @@ def _reading_config(folder: RunFolder, data: str, overrides: Mapping[str, Any]) 
     path = trained_on["path"]
     if path and not Path(path).exists():
         raise UserError(f"The run's data, {path}, is gone. Say where it is now with --data.")
-    source = config.data.source if path else trained_on["name"]  # It may have been a stand-in.
+    used_stand_in = not path and not config.data.source.endswith(".py")
+    source = trained_on["name"] if used_stand_in else config.data.source
     return replace(config, data=replace(config.data, source=source, path=path))
 
 
-def _read_examples(folder: RunFolder, config: Config) -> Examples:
-    """Reads the data and places the windows that the run's model takes."""
+def _read_examples(folder: RunFolder, config: Config, is_other: bool) -> tuple[Examples, str]:
+    """Reads the data and places the windows that the run's model takes.
+
+    Args:
+        folder: The run.
+        config: Says what to read.
+        is_other: Whether the data was named with `--data`, and so need not be the run's.
+
+    Returns:
+        The windows, and a note if the run's files had to be read as an earlier release read them.
+    """
     inputs = load_model(folder.model).task.inputs
-    dataset, lead = conform(read_dataset(config.data), inputs), next(iter(inputs))
-    windowing = config.windowing(inputs[lead].length)
-    return Examples(dataset, inputs, index_windows(dataset, lead, windowing))
+
+    def place_windows(dataset: Dataset) -> Examples:
+        dataset, lead = conform(dataset, inputs), next(iter(inputs))
+        windowing = config.windowing(inputs[lead].length)
+        return Examples(dataset, inputs, index_windows(dataset, lead, windowing))
+
+    try:
+        examples = place_windows(read_dataset(config.data))
+        if is_other or folder.was_trained_on(examples, config):
+            return examples, ""
+        raise UserError(
+            f"{examples.dataset.path or config.data.source} has changed since the run. Restore it, "
+            "or name the files with --data to score them as other data."
+        )
+    except UserError:
+        for reading in earlier_readings(config.data):
+            with suppress(UserError):
+                if folder.was_trained_on(examples := place_windows(reading.dataset), config):
+                    return examples, reading.note
+        raise
 
 
 def _other_data_rows(

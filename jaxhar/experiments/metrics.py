@@ -1,12 +1,17 @@
 """Predicts on labelled windows, and computes the scores of those predictions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxhar.core.errors import UserError, listing, shortened
+from jaxhar.core.plugins import plugin_error, run_file
 from jaxhar.data.windows import Index
 from jaxhar.experiments.dataset import Examples
 from jaxhar.inference.model import Model, check_finite
@@ -54,6 +59,61 @@ class Prediction:
         return replace(self, probabilities=self.outputs[name], outputs={})
 
 
+class CustomMetrics:
+    """A user's file with a function `metrics`, for `evaluate --metrics`.
+
+    The function is called once for each seed, with the test windows of all its folds, as
+    `metrics(labels, probabilities, classes, subjects)`. `labels` is `[n]` indices into the list of
+    names `classes`, `probabilities` is `[n, classes]`, and `subjects` is `[n]` person names, which
+    are "" where unknown. It returns a dict of numbers by name.
+    """
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise UserError(f"--metrics {path}: no such file. Give the path of a Python file.")
+        self.path, self.names = path, list[str]()  # The names are known after the first call.
+        self._function: Any = getattr(run_file(path, "metrics"), "metrics", None)
+        if not callable(self._function):
+            raise UserError(
+                f"{path} defines no function metrics(labels, probabilities, classes, subjects). "
+                "Add one that returns a dict of numbers."
+            )
+
+    def compute(self, folds: Sequence[Prediction], reserved: Container[str]) -> dict[str, Any]:
+        """Scores one seed. NaN and infinity become None. The `reserved` names are refused."""
+        classes, labels, probabilities = _joined(folds)
+        subjects = np.concatenate([fold.index.subject for fold in folds]).astype(str)
+        try:
+            values = self._function(
+                labels=labels, probabilities=probabilities, classes=list(classes), subjects=subjects
+            )
+        except Exception as error:
+            raise plugin_error(self.path, error) from error
+        if not isinstance(values, Mapping) or not all(map(_is_named_number, values.items())):
+            raise UserError(
+                f"In {self.path}, metrics() returned {shortened(repr(values), 80)}. Return a dict "
+                'of single numbers, such as {"kappa": 0.8}.'
+            )
+        if clashes := [name for name in values if name in reserved or name.endswith("_std")]:
+            raise UserError(
+                f"In {self.path}, metrics() returned {clashes[0]!r}, but the names of the built-in "
+                "scores and those that end in _std are taken. Choose another name."
+            )
+        self.names = self.names or list(values)
+        if set(values) != set(self.names):
+            raise UserError(
+                f"In {self.path}, metrics() returned {listing(self.names)} in one call and "
+                f"{listing(values)} in another. Return the same names every time."
+            )
+        return {name: float(v) if math.isfinite(v) else None for name, v in values.items()}
+
+
+def _is_named_number(item: tuple[Any, Any]) -> bool:
+    name, value = item
+    is_scalar_array = getattr(value, "ndim", None) == 0 and value.dtype.kind in "biuf"
+    return isinstance(name, str) and (isinstance(value, Real) or is_scalar_array)
+
+
 def predict_rows(
     model: Model, examples: Examples, rows: np.ndarray, member: int, seed: int
 ) -> Prediction:
@@ -67,11 +127,13 @@ def predict_rows(
     return Prediction(member, seed, index, classes, probabilities, outputs)
 
 
-def all_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+def all_scores(
+    predictions: Sequence[Prediction], custom: CustomMetrics | None = None
+) -> dict[str, Any]:
     """Returns the scores and their breakdowns, over all seeds and under `seeds` for each one."""
 
     def scores(group: Sequence[Prediction]) -> dict[str, Any]:
-        result = {"test": mean_scores(group), **_breakdown(group)}
+        result = {"test": mean_scores(group, custom), **_breakdown(group)}
         outputs = {name: scores([p.of_output(name) for p in group]) for name in group[0].outputs}
         return result | ({"outputs": outputs} if outputs else {})
 
@@ -80,13 +142,15 @@ def all_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
     return {**scores(predictions), "seeds": seeds}
 
 
-def mean_scores(predictions: Sequence[Prediction]) -> dict[str, Any]:
+def mean_scores(
+    predictions: Sequence[Prediction], custom: CustomMetrics | None = None
+) -> dict[str, Any]:
     """Scores the folds of each seed together, and averages over the seeds.
 
     With several seeds, each score also gets its standard deviation, as `<name>_std`. A score that
     is undefined for any seed is None.
     """
-    per_seed = [_seed_scores(folds) for folds in _by_seed(predictions).values()]
+    per_seed = [_seed_scores(folds, custom) for folds in _by_seed(predictions).values()]
     columns = {name: [scores[name] for scores in per_seed] for name in per_seed[0]}
     means = {name: None if None in v else float(np.mean(v)) for name, v in columns.items()}
     if len(per_seed) == 1:
@@ -125,13 +189,14 @@ def _by_seed(predictions: Sequence[Prediction]) -> dict[int, list[Prediction]]:
     return {seed: [p for p in predictions if p.seed == seed] for seed in seeds}
 
 
-def _seed_scores(folds: Sequence[Prediction]) -> dict[str, Any]:
+def _seed_scores(folds: Sequence[Prediction], custom: CustomMetrics | None) -> dict[str, Any]:
     _, labels, probabilities = _joined(folds)
-    return {
+    scores = {
         **overall_scores(_confusion(folds)[1]),
         "loss": float(np.concatenate([fold.loss for fold in folds]).mean()),
         "auc": macro_auc(labels, probabilities),
     }
+    return scores | (custom.compute(folds, reserved=scores) if custom else {})
 
 
 def _joined(predictions: Sequence[Prediction]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

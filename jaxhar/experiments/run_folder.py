@@ -4,9 +4,10 @@ Only `RunFolder.begin` and `RunFolder.new_results` write here, besides the engin
 """
 
 import json
+import math
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,39 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import DamageError, LaterFormatError, UserError, listing, say
-from jaxhar.core.files import atomic, digest, put_in_place, remove_drafts, write_json
+from jaxhar.core.files import (
+    atomic,
+    csv_header,
+    digest,
+    json_with_keys,
+    put_in_place,
+    refuse_overwrite,
+    remove_drafts,
+    write_json,
+)
 from jaxhar.core.formats import FORMAT, METRICS, RESTORE, StoredRun
+from jaxhar.core.plugins import find_plugin
 from jaxhar.core.processes import on_main
+from jaxhar.data.recording import Dataset
 from jaxhar.engine.chunk import Execution
 from jaxhar.experiments.config import Config, make_config
+from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment
+from jaxhar.experiments.metrics import COLUMNS
 from jaxhar.inference.model import saved_settings
 from jaxhar.inference.predictor import load
 from jaxhar.models.custom import MODEL_FILE
 from jaxhar.models.registry import short_name
 
+OTHER_WORKDIR = "choose another --workdir"  # The remedy for `refuse_overwrite`.
+
+_SETUP = ("run.json", "test_rows.npz", "config.json")  # What `begin` writes.
 _RESULTS = ("model", "predictions.csv", "report.html", METRICS)  # In the order they arrive.
 _WORK = ("checkpoints", *_RESULTS)
 _REMEDY = "Choose another --workdir, or delete that folder."
+_RATE_TOLERANCE = 0.02
+_IS_RUN_JSON = json_with_keys("format", "data", "split_digest")
+_IS_CONFIG_JSON = json_with_keys("seed", "data", "split", "model", "train")
 
 # These keys may change when a run is resumed. Files are identified by content, not by path.
 _CHANGEABLE_KEYS = {"note", "data.path", "train.seeds", "train.deploy"}
@@ -98,10 +118,8 @@ class RunFolder(StoredRun):
 
         A config that only adds seeds is accepted, and extends the run.
         """
-        taken = [name for name in ("config.json", *_WORK) if (self.path / name).exists()]
-        if taken and not (self.path / "run.json").exists():
-            raise UserError(f"{self.path} is no run, but holds {listing(taken)}. {_REMEDY}")
         if not self.holds_work:
+            self._check_is_free()
             return
         stored, wanted = result_settings(self._stored_config()), result_settings(config.flat())
         if self.scored_seeds > config.train.seeds:
@@ -125,11 +143,23 @@ class RunFolder(StoredRun):
         if stored["model_digest"] not in (wanted["model_digest"], main_file):
             model = experiment.config.model["name"]
             raise self._holds_other_run(f"of {model} from before an edit to it or to its imports")
-        if (data := stored["data"])["digest"] != wanted["data"]["digest"]:
-            name = data["path"] or data["name"]
+        if not self.was_trained_on(experiment.data.examples, experiment.config):
+            name = stored["data"]["path"] or stored["data"]["name"]
             raise self._holds_other_run(f"on other data: {name}, as it was read at that time")
         if stored["split_digest"] != wanted["split_digest"]:
             raise self._holds_other_run("on another split, drawn when the files had other names")
+        adds_deployed = experiment.config.train.deploy and not self.has_deployed
+        if adds_deployed or not self.has_results_of(experiment):
+            self._check_results_are_ours()
+
+    def was_trained_on(self, examples: Examples, config: Config) -> bool:
+        """Whether these are the run's samples, labels and people, at the run's sampling rate."""
+        stored, generator = self.identity(), digest([generator_code(config, examples.dataset)])
+        return (
+            stored["data"]["digest"] == examples.digest
+            and stored.get("generator_digest", generator) == generator
+            and self._has_rates_of(examples)
+        )
 
     @on_main
     def begin(self, experiment: Experiment) -> None:
@@ -145,9 +175,38 @@ class RunFolder(StoredRun):
     @contextmanager
     def new_results(self) -> Iterator[Path]:
         """Yields a folder to write results to. The old ones stay until the new set is complete."""
+        self._check_results_are_ours()
         with atomic(self.arriving) as draft:
             yield draft
+            _copy_missing(self.model, draft / self.model.name)  # Such as a user's ONNX export.
         self._move_results_in()
+
+    def _check_is_free(self) -> None:
+        """Before there is any work, the folder may hold only what `begin` has written."""
+        if (self.path / "run.json").exists():
+            refuse_overwrite(self.path / "run.json", _IS_RUN_JSON, OTHER_WORKDIR)
+            refuse_overwrite(self.path / "config.json", _IS_CONFIG_JSON, OTHER_WORKDIR)
+        elif taken := [name for name in (*_SETUP, *_WORK) if (self.path / name).exists()]:
+            raise UserError(
+                f"{self.path} is not a run folder, but holds {listing(taken)}, which a run would "
+                f"replace. Move that away, or {OTHER_WORKDIR}."
+            )
+
+    def _check_results_are_ours(self) -> None:
+        """`metrics.json` needs no check here, since reading a foreign one has already failed."""
+        refuse_overwrite(self.path / "predictions.csv", _is_predictions_csv, OTHER_WORKDIR)
+        refuse_overwrite(self.path / "report.html", _is_report_html, OTHER_WORKDIR)
+
+    def _has_rates_of(self, examples: Examples) -> bool:
+        """The data's digest does not cover its rates, so they are compared with the metrics."""
+        with suppress(LookupError, TypeError):  # The run has no metrics yet.
+            stored = {s["name"]: s["rate"] for s in self.newest_metrics()["data"]["streams"]}
+            return all(
+                math.isclose(stream.rate or 0, stored[name] or 0, rel_tol=_RATE_TOLERANCE)
+                for name, stream in examples.dataset.recordings[0].streams.items()
+                if name in stored
+            )
+        return True
 
     def _move_results_in(self) -> None:
         if self.arriving.exists():
@@ -184,10 +243,35 @@ def model_code(sources: Mapping[str, bytes]) -> bytes:
     return b"\0".join([sources.get(MODEL_FILE, b""), *imports])
 
 
+def generator_code(config: Config, dataset: Dataset) -> bytes:
+    """Returns a user's plug-in that generates its data, since a digest omits generated samples."""
+    is_users_generator = config.data.source.endswith(".py") and not dataset.path
+    return find_plugin("data_prep", config.data.source).read_bytes() if is_users_generator else b""
+
+
+def _is_predictions_csv(path: Path) -> bool:
+    return csv_header(path) == list(COLUMNS)
+
+
+def _is_report_html(path: Path) -> bool:
+    return b"</b> test macro F1</div>" in path.read_bytes()
+
+
+def _copy_missing(old: Path, new: Path) -> None:
+    """Copies whatever the folder `old` holds and the folder `new` does not."""
+    for path in sorted(old.rglob("*")):  # Sorted, so that a folder comes before its files.
+        if not (target := new / path.relative_to(old)).exists():
+            if path.is_dir() and not path.is_symlink():
+                target.mkdir()
+            else:
+                shutil.copy2(path, target, follow_symlinks=False)
+
+
 def _identity(experiment: Experiment) -> dict[str, Any]:
     """Returns the content of `run.json`, which tells whether two runs are the same."""
     examples, splits = experiment.data.examples, experiment.data.splits
     dataset, code = examples.dataset, model_code(experiment.model_sources)
+    generator = generator_code(experiment.config, dataset)
     parts = [rows for split in splits for rows in (split.train, split.validation, split.test)]
     return {
         "format": FORMAT,
@@ -196,7 +280,7 @@ def _identity(experiment: Experiment) -> dict[str, Any]:
         "split_digest": _rows_digest(parts),
         "test_digest": _rows_digest([split.test for split in splits]),
         "model_digest": digest([code]) if code else "",
-    }
+    } | ({"generator_digest": digest([generator])} if generator else {})
 
 
 def _config_digest(flat: Mapping[str, Any]) -> str:

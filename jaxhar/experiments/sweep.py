@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.cli import Shard, lock_trials
-from jaxhar.core.errors import UserError
-from jaxhar.core.files import write_json, write_text
+from jaxhar.core.errors import UserError, listing
+from jaxhar.core.files import csv_header, json_with_keys, refuse_overwrite, write_json, write_text
 from jaxhar.core.processes import on_main
 from jaxhar.data.splits import SplitOptions
 from jaxhar.experiments.config import grid
 from jaxhar.experiments.config_file import read_config_file
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.metrics import MemberMetrics, validation_accuracy
+from jaxhar.experiments.run_folder import OTHER_WORKDIR
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.experiments.trials import Trial, failures, group_trials, make_trials, train_trials
 from jaxhar.report.tables import csv_text
+from jaxhar.report.terminal import settings_text
 
 Settings = Mapping[str, Any]  # Config values by dotted key.
 
@@ -77,6 +79,7 @@ def sweep_cells(
 
 def run_sweep(trials: Mapping[Trial, Settings], workdir: Path) -> dict[str, Any]:
     """Trains the unfinished trials, writes `sweep.json` and `sweep.csv`, and returns the JSON."""
+    _check_outputs(workdir)
     _raise_common_error(trials)
     groups = group_trials(trials)
     with lock_trials(workdir):
@@ -88,11 +91,23 @@ def run_sweep(trials: Mapping[Trial, Settings], workdir: Path) -> dict[str, Any]
 
 def run_shard(trials: Collection[Trial], workdir: Path, shard: Shard) -> tuple[int, list[str]]:
     """Trains one shard's trials. Returns how many needed training, and a line for each failure."""
+    _check_outputs(workdir)
     _raise_common_error(trials)
     groups = group_trials(share := shard.share(trials))
     with lock_trials(workdir, shard):
         train_trials(groups)
     return sum(map(len, groups)), failures(share)
+
+
+def _check_outputs(workdir: Path) -> None:
+    """Refuses a folder in which the ranking would replace a file that no sweep wrote."""
+
+    def is_sweep_csv(path: Path) -> bool:
+        return csv_header(path)[-len(_COLUMNS) :] == list(_COLUMNS)
+
+    is_sweep_json = json_with_keys("winner", "ranking", "failed")
+    refuse_overwrite(workdir / "sweep.json", is_sweep_json, OTHER_WORKDIR)
+    refuse_overwrite(workdir / "sweep.csv", is_sweep_csv, OTHER_WORKDIR)
 
 
 def _raise_common_error(trials: Iterable[Trial]) -> None:
@@ -101,7 +116,7 @@ def _raise_common_error(trials: Iterable[Trial]) -> None:
         raise UserError(error)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A row of the ranking: the finished trials that differ only in `seed`."""
 
@@ -116,6 +131,10 @@ class Candidate:
     def members(self) -> list[MemberMetrics]:
         return [member for run in self.metrics.values() for member in run["members"]]
 
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for run in self.metrics.values() for note in run["notes"]))
+
     def summary(self) -> dict[str, Any]:
         """Returns its entry in the `ranking` of `sweep.json`."""
         tests = [seed["test"]["accuracy"] for run in self.metrics.values() for seed in run["seeds"]]
@@ -127,6 +146,7 @@ class Candidate:
             "validation_accuracy": validation_accuracy(self.members),
             "test_accuracy": float(np.mean(tests)),
             "seconds": sum(member["seconds"] for member in self.members),
+            "notes": self.notes,
         }
 
     def members_by_test_set(self) -> dict[int, list[MemberMetrics]]:
@@ -203,16 +223,41 @@ def _rank_and_deploy(trials: Mapping[Trial, Settings]) -> dict[str, Any]:
             for trial, settings in trials.items()
             if trial.error
         ],
-        "notes": [*dict.fromkeys(note for run in runs for note in run["notes"]), *remarks],
+        "notes": [*_labelled_notes(candidates), *remarks],
         "datasets": sorted({run["dataset"] for run in runs}),
     }
 
 
+def _labelled_notes(candidates: Sequence[Candidate]) -> list[str]:
+    """Lists the notes that all rows share, and then the others, each after its rows' settings."""
+    holders = defaultdict(list)
+    for candidate in candidates:
+        for note in candidate.notes:
+            holders[note].append(candidate)
+    shared = [note for note, rows in holders.items() if len(rows) == len(candidates)]
+    return shared + [
+        f"{_name_rows(rows, candidates)}: {note}"
+        for note, rows in holders.items()
+        if note not in shared
+    ]
+
+
+def _name_rows(rows: Sequence[Candidate], candidates: Sequence[Candidate]) -> str:
+    """Names rows by one setting that only they have, or failing that by all their settings."""
+    for key, value in rows[0].settings.items():
+        if [other for other in candidates if other.settings.get(key) == value] == rows:
+            return settings_text({key: value})
+    return listing((settings_text(row.settings) for row in rows), most=3)
+
+
 @on_main
 def _write_ranking(result: Mapping[str, Any], workdir: Path) -> None:
-    entries = [{**entry, "cells": " ".join(entry["cells"])} for entry in result["ranking"]]
+    _check_outputs(workdir)  # Again, since training may have taken hours.
+    entries = [
+        {**entry, "cells": " ".join(entry["cells"]), "notes": "; ".join(entry["notes"])}
+        for entry in result["ranking"]
+    ]
     entries += [{**entry, "cells": entry["cell"]} for entry in result["failed"]]
-    entries = [{**entry, "notes": "; ".join(result["notes"])} for entry in entries]
     keys = list(dict.fromkeys(key for entry in entries for key in entry["settings"]))
     rows = [[*map(entry["settings"].get, keys), *map(entry.get, _COLUMNS)] for entry in entries]
     write_json(workdir / "sweep.json", result)

@@ -1,6 +1,7 @@
 """Trains experiments: validates, refits and deploys, and takes a config to a finished folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxhar.core.errors import say
+from jaxhar.core.errors import UserError, say
 from jaxhar.core.files import lock_folder
 from jaxhar.engine.chunk import Execution
 from jaxhar.engine.members import Member, OnEpoch, Progress
@@ -17,7 +18,13 @@ from jaxhar.engine.population import train_population
 from jaxhar.engine.runtime import start_jax
 from jaxhar.engine.sharding import Devices
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.dataset import DataCache, PreparedData, population_batch
+from jaxhar.experiments.dataset import (
+    DataCache,
+    PreparedData,
+    earlier_readings,
+    population_batch,
+    prepare_data,
+)
 from jaxhar.experiments.experiment import (
     NO_ROWS,
     Experiment,
@@ -65,7 +72,26 @@ def resolve_for_folder(config: Config, folder: RunFolder, cache: DataCache) -> E
     folder.check_config(config)
     if folder.has_deployed:  # A later command without train.deploy must not remove that model.
         config = replace(config, train=replace(config.train, deploy=True))
-    return resolve(config, cache.prepared(config), folder.path)
+    try:
+        experiment = resolve(config, cache.prepared(config), folder.path)
+        folder.check(experiment)
+    except UserError:
+        if not (folder.holds_work and (earlier := _on_earlier_reading(config, folder))):
+            raise
+        return earlier
+    return experiment
+
+
+def _on_earlier_reading(config: Config, folder: RunFolder) -> Experiment | None:
+    """Finds out whether the folder's run began on data that an earlier release read differently."""
+    for options, dataset, note in earlier_readings(config.data):
+        with suppress(UserError):
+            earlier = replace(config, data=options).with_note(note)
+            experiment = resolve(earlier, prepare_data(earlier, dataset), folder.path)
+            folder.check(experiment)
+            say(f"warning: {note}")
+            return experiment
+    return None
 
 
 def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.experiment import Experiment, resolve
 from jaxhar.experiments.results import write_results
-from jaxhar.experiments.run_folder import RunFolder, model_code, result_settings
+from jaxhar.experiments.run_folder import RunFolder, generator_code, model_code, result_settings
 from jaxhar.experiments.training import train_deployed, train_experiments
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import short_name
@@ -61,8 +61,10 @@ def trial_name(config: Config, cache: DataCache) -> str:
 
     Settings at their defaults do not count, so a release that adds keys keeps the names.
     """
+    generator = b""
     try:
         data = cache.prepared(config)
+        generator = generator_code(config, data.examples.dataset)
         config, data_id = config.fill_auto(data.auto_values), data.examples.digest
     except UserError:
         data_id = config.data.path
@@ -70,7 +72,8 @@ def trial_name(config: Config, cache: DataCache) -> str:
     defaults = make_config({"model.name": model}).flat()
     changed = {key: v for key, v in result_settings(config.flat()).items() if v != defaults[key]}
     identity = json.dumps([short_name(model), data_id, changed], sort_keys=True).encode()
-    return f"{short_name(model)}-{digest([identity, model_code(model_sources(model))])[:10]}"
+    code = model_code(model_sources(model))
+    return f"{short_name(model)}-{digest([identity, code, generator])[:10]}"
 
 
 def group_by_shape(trials: Iterable[Trial]) -> list[list[Trial]]:

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import estimator_checks
 
 import jaxhar
 from jaxhar import HARClassifier
@@ -20,7 +22,7 @@ from jaxhar.experiments.config import make_config
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.inference.model import load_model
 from tests.clips import NAMED, standing
-from tests.support import Frame
+from tests.support import OWN_MODEL, Frame
 
 LABELS = np.array(["walk", "run", "sit"])
 
@@ -253,3 +255,29 @@ def test_data_frames_go_by_their_columns_names(fitted):
     np.testing.assert_array_equal(model.predict_proba(turned), fitted.predict_proba(NEW))
     with pytest.raises(ValueError, match="example 0 lacks the columns ay"):
         model.predict([Frame(NEW[0], ["ax (g)", "other"])])
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_parameters_default_constructible",
+        "check_no_attributes_set_in_init",
+        "check_get_params_invariance",
+        "check_set_params",
+        "check_estimator_cloneable",
+    ],
+)
+def test_scikit_learns_checks_of_parameters(check):
+    getattr(estimator_checks, check)("HARClassifier", small())
+
+
+def test_a_fitted_model_is_not_changed_by_an_edit_to_its_file(tmp_path):
+    path = shutil.copyfile(OWN_MODEL, tmp_path / "mine.py")
+    model = HARClassifier(str(path), epochs=4, learning_rate=0.05, validation_fraction=0).fit(X, Y)
+    expected = model.predict_proba(NEW)
+    path.write_text(path.read_text().replace("nn.relu", "0 * "))
+    np.testing.assert_array_equal(model.predict_proba(NEW), expected)
+    path.unlink()
+    model.save(tmp_path)
+    np.testing.assert_allclose(jaxhar.load(tmp_path).predict_proba(NEW), expected, atol=1e-6)

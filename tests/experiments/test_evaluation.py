@@ -1,7 +1,10 @@
+import csv
 import json
 import shutil
 
+import numpy as np
 import pytest
+from sklearn.metrics import cohen_kappa_score
 
 from jaxhar.__main__ import dispatch
 from jaxhar.experiments.evaluation import evaluate
@@ -94,3 +97,50 @@ def test_a_later_format_is_refused(run, tmp_path, refusal):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "run.json").write_text(json.dumps({"format": 99}))
     assert "format 99" in refusal(["evaluate", "--workdir", copy])
+
+
+KAPPA = """
+import numpy as np
+from sklearn.metrics import cohen_kappa_score
+
+def metrics(labels, probabilities, classes, subjects):
+    predicted = probabilities.argmax(axis=1)
+    return {
+        "kappa": cohen_kappa_score(labels, predicted),
+        "walks_of_s1": np.sum((labels == classes.index("walk")) & (subjects == "s1")),
+        "undefined": float("nan"),
+    }
+"""
+
+
+def test_a_users_metrics_get_each_seeds_folds_together(table, tmp_path, capsys):
+    settings = {"split.protocol": "kfold", "split.folds": 2, "train.seeds": 2, "model.units": 3}
+    train(tmp_path, table, SMALL_ESN | settings)
+    (file := tmp_path / "mine.py").write_text(KAPPA)
+    with (tmp_path / "predictions.csv").open() as lines:
+        rows = [(row["member"], row["label"], row["predicted"]) for row in csv.DictReader(lines)]
+    kappas = [
+        cohen_kappa_score(*zip(*(row[1:] for row in rows if row[0] in members), strict=True))
+        for members in ("01", "23")
+    ]
+    scores = best(evaluate(tmp_path, metrics_file=file))
+    assert scores["kappa"] == pytest.approx(np.mean(kappas))
+    assert scores["kappa_std"] == pytest.approx(np.std(kappas, ddof=1))
+    assert (scores["walks_of_s1"], scores["undefined"]) == (11, None)
+    dispatch(["evaluate", f"--workdir={tmp_path}", f"--metrics={file}"])
+    assert f"kappa {np.mean(kappas):.4f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def metric(): pass", "defines no function metrics"),
+        ("def metrics(**given):\n    return 1 / 0", "mine.py, line 2: ZeroDivisionError"),
+        ("def metrics(**given): return 0.5", "Return a dict of single numbers"),
+        ("def metrics(**given): return {'a': given['labels']}", "Return a dict of single numbers"),
+        ("def metrics(**given): return {'accuracy': 1}", "Choose another name"),
+    ],
+)
+def test_faults_in_a_users_metrics(run, tmp_path, refusal, code, message):
+    (tmp_path / "mine.py").write_text(code)
+    assert message in refusal(["evaluate", "--workdir", run, "--metrics", tmp_path / "mine.py"])

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import shutil
@@ -19,7 +20,7 @@ from jaxhar.experiments.sweep import Candidate, sweep_cells, winner
 from jaxhar.experiments.trials import Trial, trial_name
 from jaxhar.report.statistics import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, train, train_flags
-from tests.support import OWN_MODEL
+from tests.support import OWN_MODEL, wave_rows, write_table
 
 MLP = {"model.name": "mlp", "model.first_units": 6, "model.hidden_units": 6, "train.epochs": 3}
 SETTINGS = {"data.source": "table", "data.window": 16, "train.seeds": 2, **MLP}
@@ -226,3 +227,74 @@ def test_compare_says_when_runs_were_tested_on_other_people(swept, run, capsys):
     out = capsys.readouterr().out
     assert out.count("was not tested on the same people") == 2
     assert all(line.split()[-3:] == ["-", "-", "-"] for line in out.splitlines()[2:4])
+
+
+def test_each_row_has_the_notes_of_its_own_data(table, tmp_path, capsys):
+    rows = [row[1:] for row in wave_rows()]
+    nameless = write_table(tmp_path / "nameless.csv", rows, ["ax", "ay", "az", "label"])
+    settings = SMALL_ESN | {"note": "pilot"}
+    flags = sweep_flags(tmp_path / "s", table, f"data.path={table},{nameless}", settings=settings)
+    dispatch([flag for flag in flags if not flag.startswith("--config.data.path")])
+    with (tmp_path / "s" / "sweep.csv").open() as file:
+        notes = {row["data.path"]: row["notes"] for row in csv.DictReader(file)}
+    assert notes[str(table)] == "pilot"
+    assert "split by label run" in notes[str(nameless)]
+    printed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("note: ")]
+    assert printed[0] == "note: pilot"
+    assert printed[1].startswith(f"note: data.path={nameless}: The data is split by label run")
+
+
+LAYERED_MODEL = """
+import flax.linen as nn
+from blocks import features
+
+class Model(nn.Module):
+    classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(self.classes)(features(x))
+"""
+
+
+def test_an_edit_to_a_module_that_the_model_imports_is_trained_anew(table, tmp_path, refusal):
+    (tmp_path / "mine.py").write_text(LAYERED_MODEL)
+    (tmp_path / "blocks.py").write_text("def features(x): return 1 * x.mean(axis=1)")
+    settings = {"data.source": "table", "data.window": 16, "model.name": tmp_path / "mine.py"}
+    settings |= {"train.epochs": 4, "train.learning_rate": 0.1}
+    (before,) = sweep(tmp_path / "s", table, "seed=0", settings=settings)["ranking"]
+    (tmp_path / "blocks.py").write_text("def features(x): return 0 * x.mean(axis=1)")
+    (after,) = sweep(tmp_path / "s", table, "seed=0", settings=settings)["ranking"]
+    assert before["test_accuracy"] > 0.8
+    assert after["test_accuracy"] == pytest.approx(1 / 3)
+    old_run = tmp_path / "s" / "cells" / before["cells"][0]
+    assert "before an edit" in refusal(train_flags(old_run, table, settings))
+    assert evaluate(old_run)["steps"]["best"]["test"]["accuracy"] == before["test_accuracy"]
+
+
+GENERATOR = """
+import numpy as np
+from jaxhar.data.recording import Recording, Run, Stream
+
+GENERATED = True
+
+def read(path):
+    rng = np.random.default_rng(0)
+    for person, (level, label) in [(p, c) for p in "abcde" for c in enumerate(["sit", "walk"])]:
+        values = np.float32(rng.normal(size=(200, 2)) + 3 * level)
+        stream = Stream(values, ("x", "y"), 20.0)
+        yield Recording(person + label, {"signal": stream}, (Run(0, 200, label),), person)
+"""
+
+
+def test_an_edit_to_a_users_data_generator_is_trained_anew(tmp_path, refusal):
+    (source := tmp_path / "made.py").write_text(GENERATOR)
+    settings = SMALL_ESN | {"data.source": source, "data.stand_in": False}
+    (before,) = sweep(tmp_path / "s", "", "seed=0", settings=settings)["ranking"]
+    old_run = tmp_path / "s" / "cells" / before["cells"][0]
+    assert evaluate(old_run)["steps"]["best"]["test"]["accuracy"] == before["test_accuracy"] == 1
+    source.write_text(GENERATOR.replace("3 * level", "0 * level"))
+    (after,) = sweep(tmp_path / "s", "", "seed=0", settings=settings)["ranking"]
+    assert after["test_accuracy"] < 0.8
+    assert "other data" in refusal(train_flags(old_run, "", settings))
+    assert "has changed since the run" in refusal(["evaluate", "--workdir", old_run])

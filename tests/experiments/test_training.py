@@ -124,7 +124,9 @@ def test_an_abandoned_call_for_more_seeds_leaves_the_run_finished(
 
 def test_files_of_the_users_own_are_never_replaced(tmp_path, table, refusal):
     (tmp_path / "model").mkdir()
-    assert "is no run, but holds model" in refusal(train_flags(tmp_path, table, SMALL_ESN))
+    assert "is not a run folder, but holds model" in refusal(
+        train_flags(tmp_path, table, SMALL_ESN)
+    )
 
 
 def test_folds_and_seeds_are_members_of_one_run(tmp_path, table):
@@ -231,3 +233,12 @@ def test_a_start_that_trained_nothing_leaves_the_folder_free(tmp_path, table, re
     too_short = {"data.source": "table", "data.window": 4, "model.name": "cnn"}
     assert "needs 6 samples" in refusal(train_flags(tmp_path, table, too_short))
     assert train(tmp_path, table, SMALL_ESN)["model"] == "esn"
+
+
+def test_the_same_samples_at_another_rate_are_other_data(tmp_path, refusal):
+    def table_at(rate):
+        rows = [[i / rate, *row] for i, row in enumerate(wave_rows())]
+        return write_table(tmp_path / "t.csv", rows, ["time", "subject", "ax", "ay", "az", "label"])
+
+    train(tmp_path / "run", table_at(20), SMALL_ESN)
+    assert "other data" in refusal(train_flags(tmp_path / "run", table_at(40), SMALL_ESN))

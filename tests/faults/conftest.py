@@ -99,7 +99,8 @@ def snapshots_of(folder):
 def plain_report():
     """Drawing would take most of the time. This page still tells one run's from another's."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxhar.report.html.run_page", lambda run, config: repr(run["test"]))
+        page = "<div><b>{}</b> test macro F1</div>"
+        patch.setattr("jaxhar.report.html.run_page", lambda run, config: page.format(run["test"]))
         yield
 
 

@@ -147,7 +147,8 @@ def test_a_damaged_ranking_is_written_again(copy_of, history, argv, command):
     (folder / "sweep.json").write_text('{"ranking": []}')
     assert "holds no finished run" in command("compare", folder)[2]
     (folder / "sweep.json").write_text('{"ranking": [3]}')
-    assert "(ranking[0] is absent or malformed). The sweep's" in command("compare", folder)[2]
+    assert "(ranking[0] is absent or malformed). Delete it" in command("compare", folder)[2]
+    (folder / "sweep.json").unlink()
     assert command(*argv("sweep", folder))[0] == 0
     assert results(folder) == results(history("sweep").folder)
 

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.core.files import lock_folder, write_json, write_text
+from jaxhar.core.files import (
+    csv_header,
+    json_with_keys,
+    lock_folder,
+    refuse_overwrite,
+    write_json,
+    write_text,
+)
 from jaxhar.core.formats import FORMAT, read_versioned
 from jaxhar.core.processes import on_main
 from jaxhar.engine.runtime import device_name, start_jax
@@ -18,7 +25,7 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.dry_run import training_seconds
 from jaxhar.experiments.experiment import resolve
 from jaxhar.experiments.metrics import people_in
-from jaxhar.experiments.run_folder import RunFolder
+from jaxhar.experiments.run_folder import OTHER_WORKDIR, RunFolder
 from jaxhar.experiments.searches.candidates import (
     Evaluation,
     Evaluator,
@@ -30,7 +37,7 @@ from jaxhar.experiments.searches.job import SearchJob
 from jaxhar.experiments.searches.space import describe
 from jaxhar.experiments.training import finish_run, resolve_for_folder
 from jaxhar.optimizers.minimise import minimise_batches
-from jaxhar.report.figures import save_png, search_figure
+from jaxhar.report.figures import is_jaxhar_figure, save_png, search_figure
 from jaxhar.report.progress import search_progress
 from jaxhar.report.tables import csv_text
 
@@ -38,6 +45,9 @@ Record = dict[str, Any]  # The content of `search.json`.
 
 _MAX_FAILURES = 50  # A search gives up if its first evaluations all fail.
 _OVERHEAD_SECONDS = 0.08  # For each candidate, besides its arithmetic. Measured on two CPU cores.
+# The columns of `trials.csv`, before and after those of the genes.
+_FIRST_COLUMNS = ["trial", "iteration"]
+_LAST_COLUMNS = [*(field.name for field in fields(Score)), "repeats", "notes"]
 _REMEDY = "Choose another --workdir. To reuse the scores, copy the folder `trials` into it."
 
 
@@ -96,6 +106,7 @@ def search_and_train(job: SearchJob, workdir: Path) -> tuple[Record, dict[str, A
         The content of `search.json` and of the winner's `metrics.json`.
     """
     start_jax()
+    _check_outputs(workdir)
     cache, folder = DataCache(), RunFolder(workdir)
     identity = {
         **vars(job.search),
@@ -124,6 +135,22 @@ def estimate_searches(jobs: Sequence[SearchJob], cache: DataCache) -> str:
         f"{subject} {sum(job.search.evaluations for job in jobs):,} evaluations: roughly "
         f"{timedelta(seconds=round(seconds))} on {device_name()}, if none is scored yet"
     )
+
+
+def _check_outputs(workdir: Path) -> None:
+    """Refuses a folder in which the record would replace a file that no search wrote."""
+
+    def is_trials_csv(path: Path) -> bool:
+        header = csv_header(path)
+        return header[:2] == _FIRST_COLUMNS and header[-len(_LAST_COLUMNS) :] == _LAST_COLUMNS
+
+    def is_figure(path: Path) -> bool:  # Release 0.1's has no mark, but was written after the CSV.
+        return is_jaxhar_figure(path, accept_unmarked=(workdir / "trials.csv").exists())
+
+    is_search_json = json_with_keys("format", "optimizer", "config_digest")
+    refuse_overwrite(workdir / "search.json", is_search_json, OTHER_WORKDIR)
+    refuse_overwrite(workdir / "trials.csv", is_trials_csv, OTHER_WORKDIR)
+    refuse_overwrite(workdir / "convergence.png", is_figure, OTHER_WORKDIR)
 
 
 def _check_folder(folder: RunFolder, job: SearchJob, identity: Mapping[str, Any]) -> None:
@@ -167,6 +194,7 @@ def _outcome(result: SearchResult) -> Record:
 
 @on_main
 def _write_record(result: SearchResult, record: Record, workdir: Path) -> None:
+    _check_outputs(workdir)  # Again, since the search may have taken hours.
     write_text(workdir / "trials.csv", _trials_csv(result, "; ".join(record["notes"])))
     figure = search_figure([e.cost for e in result.evaluations], result.job.search.population)
     title = f"{record['optimizer']} on {record['dataset']}"
@@ -181,5 +209,4 @@ def _trials_csv(result: SearchResult, notes: str) -> str:
         first = first_seen.setdefault(evaluation.name, number)
         values = *evaluation.genes.values(), *asdict(evaluation.score).values()
         rows.append([number, iteration, *values, None if first == number else first, notes])
-    scores = [field.name for field in fields(Score)]
-    return csv_text(["trial", "iteration", *result.best.genes, *scores, "repeats", "notes"], rows)
+    return csv_text([*_FIRST_COLUMNS, *result.best.genes, *_LAST_COLUMNS], rows)
