@@ -1,7 +1,10 @@
 """The settings that say how to read files. Each field is the config key `data.<field>`."""
 
 import math
+import re
 from dataclasses import dataclass
+from datetime import timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
 
 from jaxhar.core.errors import UserError, listing
 
@@ -11,6 +14,7 @@ _CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),
     "decimal": (".", ","),
     "separator": (",", ";", "|", "tab", "space"),
+    "format": ("plain",),
 }
 
 
@@ -41,6 +45,12 @@ class ReadOptions:
     gap: float = 0.0  # Seconds (samples without a rate). A longer hole cuts a recording.
     max_missing: float = 0.3  # The share of a channel's cells that one file may lack.
 
+    exclude: str = ""  # Globs for files of a folder to leave out.
+    format: str = ""  # "plain" takes every table literally, with no knowledge of exports.
+    time_zone: str = ""  # Of local times, where samples and labels differ in having a zone.
+    null_labels: str = ""  # Labels that mean "no label".
+    unlabelled_class: str = ""  # A class for the time without a label, which is otherwise unused.
+
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in ("", *choices):
@@ -49,8 +59,29 @@ class ReadOptions:
         for name in ("rate", "resample", "gap", "max_missing"):
             if not 0 <= (value := getattr(self, name)) < math.inf:
                 raise UserError(f"data.{name} is {value}. Give a number that is 0 or more.")
+        if self.time_zone and not parse_time_zone(self.time_zone):
+            raise UserError(
+                f"data.time_zone is {self.time_zone!r}. Give a name such as Europe/Berlin or UTC, "
+                "or an offset such as +01:00."
+            )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether tables are taken literally, as release 0.1 took them."""
+        return self.format == "plain"
+
+
+def parse_time_zone(text: str) -> tzinfo | None:
+    """Returns the zone with this name or offset from UTC, or None if there is none."""
+    if match := re.fullmatch(r"(?:UTC)?([+-]?)(1[0-4]|0?\d)(?::?([0-5]\d))?", text):
+        offset = timedelta(hours=int(match[2]), minutes=int(match[3] or 0))
+        return timezone(-offset if match[1] == "-" else offset)
+    try:
+        return ZoneInfo(text)
+    except (KeyError, ValueError, OSError):
+        return None
 
 
 def items(setting: str) -> list[str]:
-    """The entries of a comma-separated setting."""
+    """Returns the entries of a comma-separated setting."""
     return [item.strip() for item in setting.split(",")] if setting.strip() else []

@@ -1,7 +1,8 @@
 """Reads tables of samples, for training and for prediction.
 
-`read_table(path, options)` turns a user's file, folder or zip into recordings, and works out the
-role of each column. A data set whose layout is known can use the first and last steps on their own.
+`read_table(path, options)` turns a user's file, folder, zip or data frame into recordings, and
+works out the role of each column. A data set whose layout is known can use the first and last steps
+on their own.
 
 **From a file to columns.** `parse_table(file, options)` reads delimited text or Parquet:
 
@@ -24,10 +25,11 @@ holes, cuts at gaps, and brings all sensors to one clock, rate and order of chan
 The modules, in the order in which `reader` uses them:
 
     paths            which files to read, and what their paths say
-    sniff, parse     from a file to a `cells.Table`
-    formats          what is known about the exports of particular devices
+    sniff, parse     from a file to a `cells.Table`; `devices` decodes formats that are not tables
+    formats          the declared exports; `reshape` handles layouts that many of them share
     columns, time    which column is the time, subject, label or a channel; times as seconds
     takes, npz       from a table, or an array of windows, to `Sensor`s and `Take`s
+    missing          empty columns, slow channels and placeholder zeros
     labels           labels that come in a file of their own
     checks           checks across all files, and the choice of channels
     clock, align     from takes to evenly spaced recordings
@@ -36,9 +38,9 @@ The modules, in the order in which `reader` uses them:
 
 from jaxhar.data.table.align import to_recordings
 from jaxhar.data.table.cells import Table
-from jaxhar.data.table.parse import parse_table
+from jaxhar.data.table.parse import is_frame, parse_table
 from jaxhar.data.table.paths import match_pattern
-from jaxhar.data.table.reader import read_table
+from jaxhar.data.table.reader import read_frames, read_table
 from jaxhar.data.table.takes import Sensor, Take
 from jaxhar.data.table.time import read_seconds
 
@@ -46,8 +48,10 @@ __all__ = [
     "Sensor",
     "Table",
     "Take",
+    "is_frame",
     "match_pattern",
     "parse_table",
+    "read_frames",
     "read_seconds",
     "read_table",
     "to_recordings",

@@ -231,7 +231,10 @@ def _overlaps(take: Take, options: ReadOptions, dropped: Counter[str]) -> list[O
 
 
 def _bounds(overlap: Overlap) -> tuple[float, float]:
-    return max(s.rows.times[0] for s in overlap), min(s.rows.times[-1] for s in overlap)
+    """Returns the first and last time that all spans cover."""
+    firsts, lasts = (np.array([span.rows.times[row] for span in overlap]) for row in (0, -1))
+    margins = np.array([span.margin for span in overlap])
+    return max(firsts.min(), (firsts - margins).max()), min(lasts.max(), (lasts + margins).min())
 
 
 def _merge_if_same_clock(take: Take) -> Sequence[Sensor]:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from jaxhar.core.errors import UserError, shortened, suggestion
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.table.names import selects, tidy, usual_spellings
+from jaxhar.data.table.names import selects, tidy, unique_names, usual_spellings
 
 # Input beyond these sizes is refused before it can fill memory.
 MAX_FILE_BYTES = 4 * 2**30
@@ -75,6 +76,15 @@ class Table:
         decimal: The decimal mark, or "" if it is not known.
         restarts: The rows that follow a repeated header or many blank lines.
         dropped: How many rows were left out, by reason.
+        header: The header's cells as they are written, or none.
+        above: The cells of the last lines above the header, one for each column.
+        broken: A message for each line that was left out because it could not be split.
+        notes: What the user should be told about how the file was read.
+        read_as: What the file was recognised as, if that changed how it is read.
+        sensor: The sensor's name, if the table is one of several that a file was split into.
+        rate: The rate in Hz that the file or its format states.
+        units: By column, units that the header does not give.
+        ticks: By time column, the seconds in one unit, if the format fixes it.
     """
 
     path: Path
@@ -87,6 +97,15 @@ class Table:
     decimal: str = ""
     restarts: tuple[int, ...] = ()
     dropped: Mapping[str, int] = field(default_factory=dict)
+    header: tuple[str, ...] = ()
+    above: tuple[tuple[str, ...], ...] = ()
+    broken: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    read_as: str = ""
+    sensor: str = ""
+    rate: float | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    ticks: Mapping[str, float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells[0]) if self.cells else 0
@@ -112,6 +131,36 @@ class Table:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.names)}
+
+    def select(self, names: Sequence[str]) -> "Table":
+        """Returns a table of these columns."""
+        indices = [self.position(name) for name in names]
+        rows = (self.header, *self.above)
+        header, *above = (tuple(row[i] for i in indices if i < len(row)) for row in rows)
+        cells = tuple(self.cells[index] for index in indices)
+        return replace(self, names=tuple(names), cells=cells, header=header, above=tuple(above))
+
+    def take(self, rows: slice | np.ndarray) -> "Table":
+        """Returns a table of these rows."""
+        cells = tuple(c[rows] if isinstance(rows, slice) else c.take(rows) for c in self.cells)
+        lines = np.arange(1, len(self) + 1) if self.lines is None else self.lines
+        return replace(self, cells=cells, lines=lines[rows], restarts=())
+
+    def with_column(self, name: str, values: Any) -> "Table":
+        """Returns the table with a new first column of `[rows]` values."""
+        names = unique_names([*self.names, name])
+        cells = (pa.chunked_array([values]), *self.cells)
+        return replace(self, names=(names[-1], *self.names), cells=cells, header=(), above=())
+
+    def with_only(self, columns: Mapping[str, Any]) -> "Table":
+        """Returns a table of the same rows with these `[rows]` arrays as its columns."""
+        cells = tuple(pa.chunked_array([pa.array(values)]) for values in columns.values())
+        return replace(self, names=tuple(columns), cells=cells, header=(), above=())
+
+    def check_unbroken(self) -> None:
+        """Raises if any line was left out because it could not be split."""
+        if self.broken:
+            raise UserError(self.broken[0])
 
     def place(self, row: int, column: Column | None = None) -> str:
         """Returns text such as `FILE, line 12, column 'x'`, with which a message can start."""

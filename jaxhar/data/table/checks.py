@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -9,15 +10,18 @@ from functools import cache
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing, suggestion
+from jaxhar.data.joint_names import joint_columns
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.table.columns import changes, is_whole
 from jaxhar.data.table.names import has_axis, key, selects, split_unit
+from jaxhar.data.table.paths import SENSOR_NAME
 from jaxhar.data.table.takes import Take
 from jaxhar.data.units import known_unit
 
 _log = logging.getLogger(__name__)
 
 _SIGNAL_CHANGES = 0.3  # A column that changes on more than this share of its rows is a signal.
+_MIN_JOINTS = 8
 _PERSON_IN_PATH = re.compile(
     r"(?i)(?<![a-z\d])(?:subject|subj|sub|participant|patient|person|user|volunteer|s|p)[ _=-]?\d+"
 )
@@ -29,6 +33,7 @@ _PERSON_IN_PATH = re.compile(
 def select_channels(takes: Sequence[Take], options: ReadOptions) -> list[Take]:
     """Applies `data.channels`, `data.ignore` and `data.units`, and drops leaking channels."""
     wanted, ignored = items(options.channels), items(options.ignore)
+    useless = _useless_channels(takes, ignored)
     names = list(dict.fromkeys(n for take in takes for s in take.sensors for n in s.channels))
     for item in wanted:
         if not any(_selects_loosely(item, name) for name in names):
@@ -36,7 +41,8 @@ def select_channels(takes: Sequence[Take], options: ReadOptions) -> list[Take]:
                 f"{takes[0].place} has no channel {item!r} for data.channels. "
                 f"{suggestion(item, names)}"
             )
-    left_out = set() if wanted else _leaking_channels(takes, names)
+    usable = [name for name in names if key(name) not in useless]
+    left_out = useless | (set() if wanted else _leaking_channels(takes, usable))
 
     def rank(name: str) -> int | None:
         if key(name) in left_out or any(selects(item, name) for item in ignored):
@@ -51,7 +57,45 @@ def select_channels(takes: Sequence[Take], options: ReadOptions) -> list[Take]:
         return [column for _, column in sorted(item for item in ranks if item[0] is not None)]
 
     units = items(options.units)
-    return [_with_units(_with_channels(take, columns), units) for take in takes]
+    takes = [_with_units(_with_channels(take, columns), units) for take in takes]
+    _report_unnamed_joints(takes[0])
+    return takes
+
+
+def _useless_channels(takes: Sequence[Take], ignored: list[str]) -> set[str]:
+    """Returns the keys of the columns that have no usable values in most files, and warns once."""
+    lacking: dict[str, dict[str, None]] = defaultdict(dict)  # By column, the files.
+    for take in takes:
+        for name in take.useless:
+            lacking[name][take.place] = None
+    if not (names := [n for n in lacking if not any(selects(item, n) for item in ignored)]):
+        return set()
+    present = {(take.place, key(n)) for take in takes for s in take.sensors for n in s.channels}
+    filled = Counter(name for _, name in present)
+    if rare := [name for name in names if len(lacking[name]) <= filled[key(name)]]:
+        files = dict.fromkeys(place for name in rare for place in lacking[name])
+        raise UserError(
+            f"{listing(files, 3)}: there are no values for {listing(rare)}, which the other files "
+            "have. Leave these files out with data.exclude, or these columns with data.ignore."
+        )
+    _log.warning("These columns are left out, as they have no usable values: %s.", listing(names))
+    return set(map(key, names))
+
+
+def _report_unnamed_joints(take: Take) -> None:
+    """Points out many x, y pairs whose names are neither a sensor's nor a body's."""
+    names = [name for sensor in take.sensors for name in sensor.channels]
+    points = joint_columns(names)
+    if len(points) < _MIN_JOINTS or any(SENSOR_NAME.search(name) for name in names):
+        return
+    are_positions = {unit for s in take.sensors for unit in s.units} <= {"", "m", "cm", "mm", "px"}
+    if are_positions and not any(point & {"hip", "hips", "pelvis", "waist"} for point in points):
+        _log.warning(
+            "The channels %s look like joints, but their names do not describe a skeleton, so "
+            "poses are not centred or scaled. If they are joints, name them like left_hip_x and "
+            "right_shoulder_y, in the header or in data.columns.",
+            listing(names, 4),
+        )
 
 
 def _selects_loosely(item: str, name: str) -> bool:
@@ -68,7 +112,7 @@ def _with_channels(take: Take, columns: Callable[[tuple[str, ...]], list[int]]) 
     if not (sensors := [sensor.with_columns(kept) for sensor, kept in chosen if kept]):
         raise UserError(
             f"{take.place}: no channel is left. Check data.channels and data.ignore, or leave the "
-            "file out with data.files."
+            "file out with data.exclude."
         )
     return replace(take, sensors=sensors)
 

@@ -54,6 +54,7 @@ class Span:
     rate: float  # Hz, or 1 if there is no rate.
     even: bool  # Whether the stamps are evenly spaced, apart from rounding.
     resets: int = 0  # How often the clock was reset before this span.
+    margin: float = 0.0  # For how long its first and last values hold beyond its ends.
 
 
 def unbroken_spans(
@@ -86,7 +87,10 @@ def unbroken_spans(
                     dropped["alone between gaps"] += 1
                 else:
                     span = _measure(filled, None if timed else rate or 1)
-                    spans.append(replace(span, resets=resets))
+                    if not timed and (skipped := len(span.rows.times) - len(filled.times)) > 0:
+                        dropped["skipped by the counter, interpolated"] += skipped
+                    margin = 0.999 / span.rate if sensor.hold_ends else 0.0
+                    spans.append(replace(span, resets=resets, margin=margin))
     return spans
 
 

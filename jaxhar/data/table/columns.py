@@ -6,6 +6,7 @@ A setting decides first, then the column's name, and then its values.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from jaxhar.data.table.time import epoch_unit, holds_dates
 SETTABLE_ROLES = ("time", "subject", "recording", "label")  # Each has a key `data.ROLE_column`.
 _ROLES_OF_LABEL_FILES = ("subject", "label")
 _STARTS_AS_NUMBER = re.compile(r"""[\s"'(\[]*[+\u2212-]?(?:[.,]?\d|inf\b)""", re.IGNORECASE)
+_COMPOUND = re.compile(r"\s*\d+(?:\s*[/|x_-]\s*\d+|\.\d+\.\d+)[\d/|._ -]*")  # `5 / 20` or `1.4.4`.
 _MAX_IDS = 200
 _JUDGED_ROWS = 20_000
 
@@ -46,11 +48,18 @@ class Roles:
     unknown: list[str] = field(default_factory=list)  # Text or ids that may be a label or a person.
     sensor: list[str] = field(default_factory=list)  # Says which sensor a row comes from.
     note: list[str] = field(default_factory=list)  # Known to be of no use.
+    unreadable: list[str] = field(default_factory=list)  # Neither numbers nor names: `5 / 20`.
+    required: list[str] = field(default_factory=list)  # Channels that must not be left out.
     warnings: list[str] = field(default_factory=list)  # Guesses that the user should hear about.
 
 
 def find_roles(
-    table: Table, *, labelled_elsewhere: bool = False, prefix: str = "", known: Sequence[str] = ()
+    table: Table,
+    *,
+    labelled_elsewhere: bool = False,
+    prefix: str = "",
+    partial: bool = False,
+    known: Sequence[str] = (),
 ) -> Roles:
     """Assigns a role to every column that `data.ignore` does not name.
 
@@ -58,27 +67,32 @@ def find_roles(
         table: A table of samples.
         labelled_elsewhere: Whether the labels come from the path or from another file.
         prefix: The sensor's name. Settings may name a column with or without it.
+        partial: Whether the table has only some of the channels, and other sensors the rest.
         known: Columns that are channels whatever they look like, because a model needs them.
     """
     options = table.options
     stated = _stated_roles(table, labelled_elsewhere)
     wanted, ignored = items(options.channels), items(options.ignore)
-    for item in () if prefix else wanted:
+    for item in () if partial else wanted:
         table.position(item, " for data.channels")
     roles = Roles()
     for name in table.names:
         if name in known:
             roles.channels.append(name)
+            roles.required.append(name)
         elif name in stated:
             getattr(roles, stated[name]).append(name)
         elif _is_listed(name, prefix, [item for item in wanted if not is_glob(item)]):
             roles.channels.append(name)
+            roles.required.append(name)
         elif not _is_listed(name, prefix, ignored):
             chosen = bool(wanted or known)
             role = _role_by_name(table, name) or _role_by_values(table, name, chosen)
             roles.warnings += _clock_warning(table, name, role)
             overruled = role in SETTABLE_ROLES and getattr(options, f"{role}_column")
             getattr(roles, "note" if overruled else role).append(name)
+    if not (wanted or known or options.is_plain):
+        _set_aside_class_columns(table, roles, labelled_elsewhere)
     if not (roles.label or options.label_column or labelled_elsewhere or table.names[-1] in known):
         _take_last_as_label(table, roles)
     if wanted:
@@ -106,6 +120,22 @@ def _stated_roles(table: Table, labelled_elsewhere: bool) -> dict[str, str]:
     return stated
 
 
+def _set_aside_class_columns(table: Table, roles: Roles, labelled_elsewhere: bool) -> None:
+    """Handles a table without names that ends in three or more columns of class numbers."""
+    names = list(takewhile(lambda name: _holds_class_numbers(table, name), reversed(table.names)))
+    varying = [name for name in reversed(names) if changes(table.numbers(name)).any()]
+    if len(varying) < 3 or len(names) == len(table.names):
+        return
+    if not (roles.label or table.options.label_column or labelled_elsewhere):
+        examples = (f"{name} ({listing(dict.fromkeys(table.sample(name)), 4)})" for name in varying)
+        raise UserError(
+            f"{table.path}: each of these columns may be the label: {listing(examples)}. Choose "
+            "one with data.label_column, and set data.null_labels=0 if 0 means no activity."
+        )
+    roles.note += [name for name in roles.channels if name in names]
+    roles.channels = [name for name in roles.channels if name not in names]
+
+
 def _take_last_as_label(table: Table, roles: Roles) -> None:
     """Makes the last column the label if it holds text, or class numbers and has no name."""
     last = table.names[-1]
@@ -126,8 +156,23 @@ def _take_last_as_label(table: Table, roles: Roles) -> None:
 def _holds_class_numbers(table: Table, name: str) -> bool:
     if name not in table.unnamed or table.options.channels:
         return False
+    if column_kind(table, name) != "number":
+        return False
     numbers = table.numbers(name)
-    return _is_stepwise(numbers) and _is_id(numbers)
+    return _is_stepwise(numbers) and _is_id(numbers) and not _is_still_axis(table, numbers)
+
+
+def _is_still_axis(table: Table, numbers: np.ndarray) -> bool:
+    """Whether rarely changing whole numbers are a sensor's raw counts, and not ids or classes."""
+    if table.options.is_plain:
+        return False
+    numbers = numbers[:_JUDGED_ROWS]
+    runs = np.diff(np.flatnonzero(changes(numbers)))
+    if len(runs) >= 3 and (runs <= 5).mean() > 0.25:
+        return True  # It flickers between neighbouring values.
+    first_rows = (table.raw(name)[:100] for name in table.names)
+    is_triaxial = len(table.names) == 3 and all(map(starts_with_numbers, first_rows))
+    return is_triaxial and all(is_whole(table.numbers(name)) for name in table.names)
 
 
 def _choose_one(table: Table, names: list[str], role: str) -> list[str]:
@@ -154,6 +199,8 @@ def _role_by_name(table: Table, name: str) -> str:
         return role if _values_fit_role(table, name, role) else ""
     role = usual_role(name)[0]
     may_be_a_signal = role in ("frame", "note", "recording", "sensor")
+    if role == "frame" and not table.options.is_plain and holds_dates(table, name):
+        return "time"  # The index of a data frame.
     if not may_be_a_signal or column_kind(table, name) != "number":
         return role
     try:
@@ -171,7 +218,7 @@ def _values_fit_role(table: Table, name: str, role: str) -> bool:
     """Whether a column such as `time_x` holds what `role` needs, and not a coordinate."""
     if column_kind(table, name) != "number":
         return True
-    tests = {"time": _mostly_rises, "frame": counts_rows}
+    tests = {"time": mostly_rises, "frame": counts_rows}
     numbers = table.numbers(name)
     varies = len(np.unique(numbers)) > 1  # A joint that was never found is all zeros.
     return (varies or role == "label") and tests.get(role, _is_stepwise)(numbers)
@@ -194,13 +241,15 @@ def _role_by_values(table: Table, name: str, channels_chosen: bool) -> str:
             return "channels"
         if hints_at_id(name):
             return "unknown"
+        if all(_COMPOUND.fullmatch(cell) for cell in table.sample(name) if not is_missing(cell)):
+            return "unreadable"
         raise
 
 
 def _numeric_role(table: Table, name: str, numbers: np.ndarray) -> str:
     if counts_rows(numbers):
         return "time" if hints_at_time(name) else "frame"
-    if hints_at_time(name) and _mostly_rises(numbers):
+    if hints_at_time(name) and mostly_rises(numbers):
         return "time"
     if bare(name) == "id" and _is_stepwise(numbers):
         return "recording"
@@ -208,10 +257,12 @@ def _numeric_role(table: Table, name: str, numbers: np.ndarray) -> str:
         return "unknown" if _is_stepwise(numbers) else "note"
     if _rises_like_a_clock(numbers, expected=name == table.names[0]):
         return "time"
+    if not table.options.is_plain and _is_rounded_clock(numbers):
+        return "time"
     if name == table.names[0] and name in table.unnamed and is_whole(numbers):
         if any(other not in table.unnamed for other in table.names[1:2]):
             return "note"  # The index of a data frame that was filtered or shuffled.
-        if _is_stepwise(numbers) and changes(numbers).any():
+        if _is_stepwise(numbers) and changes(numbers).any() and not _is_still_axis(table, numbers):
             return "unknown"
     return "channels"
 
@@ -268,7 +319,7 @@ def _steps(numbers: np.ndarray) -> np.ndarray:
     return np.diff(numbers[np.isfinite(numbers)])
 
 
-def _mostly_rises(numbers: np.ndarray) -> bool:
+def mostly_rises(numbers: np.ndarray) -> bool:
     steps = _steps(numbers)
     return bool((steps > 0).any() and (steps < 0).sum() <= 0.1 * (steps > 0).sum())
 
@@ -286,6 +337,14 @@ def _rises_like_a_clock(numbers: np.ndarray, *, expected: bool) -> bool:
     drift = np.abs(np.cumsum(inside - inside.mean())).max()
     allowed = max(4 * np.abs(np.diff(inside)).mean(), 0.005 * inside.sum())
     return len(steps) >= (20 if expected else 200) and bool(drift < allowed)
+
+
+def _is_rounded_clock(numbers: np.ndarray) -> bool:
+    """Whether the numbers lie on a rising line, but for their rounding."""
+    steps = _steps(numbers)
+    if len(steps) < 20 or not (steps > 0).all():
+        return False
+    return bool(np.abs(np.cumsum(steps - steps.mean())).max() < steps.mean() / 2)
 
 
 def _is_stepwise(numbers: np.ndarray) -> bool:
@@ -319,7 +378,8 @@ def check_one_sensor(table: Table, roles: Roles) -> None:
         if changes(table.texts(name)).any():
             raise UserError(
                 f"{table.path}: column {name!r} changes, so rows seem to come from different "
-                "sensors. Give each sensor its own columns or file, or name it in data.ignore."
+                "sensors. If they recorded at the same time, give each its own columns or file. "
+                "If it only says which device was worn, name it in data.ignore."
             )
 
 

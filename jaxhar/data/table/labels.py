@@ -5,28 +5,39 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
-from jaxhar.data.options import SECONDS_PER, ReadOptions
+from jaxhar.data.options import SECONDS_PER, ReadOptions, items
 from jaxhar.data.recording import Recording, Run, label_runs
 from jaxhar.data.table.cells import Table
+from jaxhar.data.table.columns import changes
+from jaxhar.data.table.formats import interpret
 from jaxhar.data.table.names import DURATIONS, ENDS, STARTS, bare, identity, selects, usual_role
-from jaxhar.data.table.parse import parse_table
-from jaxhar.data.table.paths import SourceFile, without_word
+from jaxhar.data.table.parse import parse_leniently
+from jaxhar.data.table.paths import LABEL_WORDS, NAMED_AS_LABELS, SourceFile, without_word
 from jaxhar.data.table.takes import Block, Sensor, Take
-from jaxhar.data.table.time import DAY, epoch_unit, holds_dates, read_seconds, stated_unit
+from jaxhar.data.table.time import (
+    DAY,
+    epoch_unit,
+    holds_dates,
+    read_seconds,
+    stated_unit,
+    utc_offsets,
+)
 
 _log = logging.getLogger(__name__)
 
-_LABEL_WORDS = "labels?|annotations?|intervals?"
 _DATA_WORDS = "data|signals?|raw|imu|sensors?|samples"
-_NAMED_AS_LABELS = re.compile(rf"(?i)(?<![a-z])(?:{_LABEL_WORDS})(?:/|(?![a-z]))[^/]*$")
 _SAMPLE_WORDS = ("frame", "sample", "index", "idx")
 _MAX_BYTES = 2**24  # A larger file holds samples, whatever its name.
+_ZONES = range(-12 * 3600, 14 * 3600 + 1, 900)  # Offsets from UTC, in seconds.
+_MAX_OVERNIGHT = 16 * 3600  # An interval from 23:00 to 22:00 is more likely a typing error.
 
 
 # Reading a file of labels
@@ -42,6 +53,8 @@ class LabelFile:
     bounds: np.ndarray | None  # [rows, 2] starts and ends; None if rows label whole recordings.
     tick: float | None  # Seconds for each unit of `bounds`; None if the file does not say.
     in_samples: bool  # Whether the header says that `bounds` are sample numbers.
+    on_a_clock: bool  # Whether `bounds` were written as dates or times of day.
+    utc_offsets: np.ndarray | None  # [rows]; see `time.utc_offsets`.
     subjects: np.ndarray | None  # [rows]
     rows: dict[tuple[str, str], list[int]]  # By subject and recording, "" where there is none.
 
@@ -63,19 +76,24 @@ class LabelFile:
 def find_label_files(files: Sequence[SourceFile], options: ReadOptions) -> list[LabelFile]:
     """Reads the files that are named as labels and hold them. They need not fit `data.pattern`."""
     options = replace(options, columns="")
-    named = [f for f in files if _NAMED_AS_LABELS.search(f.name) and not f.is_npz]
+    named = [f for f in files if NAMED_AS_LABELS.search(f.name) and not f.holds_windows]
+    named = [file for file in named if file.frame is None]
     small = [file for file in named if file.path.stat().st_size < _MAX_BYTES and len(files) > 1]
-    found = (as_label_file(parse_table(f.path, options), f, expected=True) for f in small)
+    found = (as_label_file(_parse(f.path, options), f, expected=True) for f in small)
     return [file for file in found if file]
 
 
 def read_label_file(path: Path, name: str, options: ReadOptions) -> LabelFile:
     """Reads a file that the user says holds labels. `name` is its path as if in the source."""
-    table = parse_table(path, replace(options, columns="", separator=""))
+    table = _parse(path, replace(options, columns="", separator=""))
     file = as_label_file(table, SourceFile(path, name, True, {}, "", name), expected=True)
     if not file or not len(table):
         raise UserError(f"{path}: holds no labels. It needs rows of start,end,label or file,label.")
     return file
+
+
+def _parse(path: Path, options: ReadOptions) -> Table:
+    return interpret(parse_leniently(path, options))[0]
 
 
 def as_label_file(table: Table, source: SourceFile, *, expected: bool = False) -> LabelFile | None:
@@ -95,7 +113,10 @@ def as_label_file(table: Table, source: SourceFile, *, expected: bool = False) -
     )
     if not label or not ((start and end) or lists_recordings):
         return None
+    table.check_unbroken()
     bounds, tick = _read_bounds(table, start, end) if start and end else (None, None)
+    on_a_clock = bounds is not None and holds_dates(table, start)
+    offsets = None if bounds is None else utc_offsets(table, start, bounds[:, 0] * (tick or 0))
     subjects = table.texts(subject) if subject else None
     blank = [""] * len(table)
     subject_ids = subjects if subjects is not None and not recording else blank
@@ -105,11 +126,15 @@ def as_label_file(table: Table, source: SourceFile, *, expected: bool = False) -
         rows[identity(person), identity(name)].append(row)
     in_samples = bare(start).endswith(_SAMPLE_WORDS)
     labels = table.texts(label)
-    return LabelFile(table, source, labels, bounds, tick, in_samples, subjects, dict(rows))
+    return LabelFile(
+        table, source, labels, bounds, tick, in_samples, on_a_clock, offsets, subjects, dict(rows)
+    )
 
 
 def _column_for(table: Table, role: str) -> str:
     setting = getattr(table.options, f"{role}_column")
+    if setting.lower() == "none" and role == "subject" and not table.options.is_plain:
+        return ""
     stated = [name for name in table.names if setting and selects(setting, name)]
     usual = [name for name in table.names if usual_role(name)[0] == role]
     return next(iter(stated + sorted(usual, key=usual_role)), "")
@@ -121,6 +146,10 @@ def _read_bounds(table: Table, start: str, end: str) -> tuple[np.ndarray, float 
     if holds_dates(table, start):
         starts, unit = read_seconds(table, start), "s"
         ends = table.numbers(end) if is_duration else read_seconds(table, end)
+        if not (is_duration or epoch_unit(starts)):  # Times of day, which may pass midnight.
+            lengths = (ends - starts) % DAY
+            overnight = ((ends < starts) | (ends > starts + DAY)) & (lengths <= _MAX_OVERNIGHT)
+            ends = np.where(overnight, starts + lengths, ends)
     else:
         starts, ends = table.numbers(start), table.numbers(end)
         unit = stated_unit(start) or epoch_unit(starts)
@@ -156,7 +185,7 @@ def apply_label_files(targets: Sequence[Target], files: Sequence[LabelFile]) -> 
         if match:
             file, rows = match
             shared = users[file.source.name, rows[0]] > 1 and not file.has_ids
-            if labelled := _label_take(take, file, rows, block.tick, shared=shared):
+            if labelled := _label_take(take, file, rows, block, shared=shared):
                 take = labelled
                 used.add(file.source.name)
         takes.append(take)
@@ -177,7 +206,7 @@ def with_labels(recordings: Sequence[Recording], file: LabelFile) -> list[Record
         times = recording.start + np.arange(len(first.values)) / (first.rate or 1)
         take = Take(recording.name, [Sensor(first.values, (), times)], recording.subject)
         rows = file.rows_for(take.subject or "", [take.name, path.name, path.stem])
-        if not rows or not (labelled := _label_take(take, file, rows, 1.0, shared=True)):
+        if not rows or not (labelled := _label_take(take, file, rows, None, shared=True)):
             return replace(recording, runs=())
         labels = labelled.sensors[0].labels
         runs = (Run(0, len(times), labelled.label),) if labels is None else label_runs(labels)
@@ -216,17 +245,20 @@ def _match_files(
             *(by_folder[folder] if takes_in[folder] == 1 else ()),
         ]
         found = ((f, f.rows_for(take.subject or "", _aliases(source, block))) for f in candidates)
-        yield next(((file, rows) for file, rows in found if rows), None)
+        # A file that is named after the samples and has only one id need not spell it like them.
+        named = (f for f in by_name[_base_name(source.take)] if len(f.rows) == 1)
+        fallback = ((f, *f.rows.values()) for f in named if not (take.subject or block.recording))
+        yield next(((file, rows) for file, rows in chain(found, fallback) if rows), None)
 
 
 def _base_name(name: str) -> str:
     """Returns `s1` for `s1_labels.csv`, `labels/s1.csv` and `s1_data.csv`."""
     stem = re.sub(r"(?i)\.[a-z]{2,7}$", "", name)
-    return without_word(stem, f"{_LABEL_WORDS}|{_DATA_WORDS}").casefold()
+    return without_word(stem, f"{LABEL_WORDS}|{_DATA_WORDS}").casefold()
 
 
 def _folder(name: str) -> PurePosixPath:
-    return PurePosixPath(without_word(str(PurePosixPath(name).parent), _LABEL_WORDS))
+    return PurePosixPath(without_word(str(PurePosixPath(name).parent), LABEL_WORDS))
 
 
 def _aliases(source: SourceFile, block: Block) -> list[str]:
@@ -259,7 +291,7 @@ def _report_unmatched(
         raise UserError(
             f"{unused[0].source.path} holds labels, but it is not clear for which samples. Name it "
             "like their file (walk.csv, walk_labels.csv), add a column `file` or `recording`, or "
-            "leave it out with data.files."
+            "leave it out with data.exclude."
         )
     if unused:
         names = listing(file.source.name for file in unused)
@@ -269,11 +301,31 @@ def _report_unmatched(
         _log.warning("No labels were found for these recordings: %s.", listing(lacking))
 
 
+def apply_label_options(take: Take, options: ReadOptions) -> Take:
+    """Applies `data.null_labels` and `data.unlabelled_class`. A take without labels stays so."""
+    if not (options.null_labels or options.unlabelled_class):
+        return take
+    nulls = {"", *map(identity, items(options.null_labels))}
+
+    def rename(label: str) -> str:
+        return options.unlabelled_class if identity(label) in nulls else label
+
+    def relabel(sensor: Sensor) -> Sensor:
+        if sensor.labels is None or take.label:
+            return replace(sensor, labels=None)
+        starts = np.r_[0, np.flatnonzero(changes(sensor.labels)) + 1]
+        labels = np.array([rename(label) for label in sensor.labels[starts]], object)
+        return replace(sensor, labels=np.repeat(labels, np.diff(starts, append=len(sensor.labels))))
+
+    sensors = [relabel(sensor) for sensor in take.sensors]
+    return replace(take, sensors=sensors, label=take.label and rename(take.label))
+
+
 # Putting intervals onto samples
 
 
 def _label_take(
-    take: Take, file: LabelFile, rows: list[int], tick: float, *, shared: bool
+    take: Take, file: LabelFile, rows: list[int], block: Block | None, *, shared: bool
 ) -> Take | None:
     """Returns `take` with the labels in these rows of `file`.
 
@@ -281,7 +333,7 @@ def _label_take(
         take: The samples.
         file: The file of labels.
         rows: The rows of the file that apply to this take.
-        tick: The seconds in one unit of the take's time column.
+        block: Describes the take's time column, if it came from a table.
         shared: Whether the rows apply to other takes too. They must then be on the take's own
             clock, and the result is None if they miss it.
     """
@@ -302,9 +354,12 @@ def _label_take(
             )
         return replace(take, label=file.labels[rows[0]])
     first, *others = take.sensors
-    rate = file.table.options.rate
+    rate, tick = file.table.options.rate, block.tick if block else 1.0
     times, ticks = (_frames(first), [1.0]) if file.in_samples else _clock(first, tick, rate)
-    bounds = _align_bounds(file.bounds[rows], [file.tick] if file.tick else ticks, times, shared)
+    written = file.bounds[rows]
+    if block and first.times is not None and not (file.in_samples or file.table.options.is_plain):
+        times, written = _in_local_time(times, block.utc_offsets, file, rows, shared)
+    bounds = _align_bounds(written, [file.tick] if file.tick else ticks, times, shared)
     if bounds is None and shared:
         return None
     if bounds is None or (file.tick and first.times is None and not (first.rate or rate)):
@@ -319,6 +374,78 @@ def _label_take(
         _log.warning("Files of labels overrule the labels in the samples' own columns or paths.")
     labels = _labels_at(times, bounds, file, rows)
     return replace(take, sensors=(replace(first, labels=labels), *others))
+
+
+def _in_local_time(
+    times: np.ndarray, offsets: np.ndarray | None, file: LabelFile, rows: list[int], shared: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Puts samples and intervals on one clock, if only one of them has a time zone or a date.
+
+    Returns:
+        The samples' `[rows]` times, and the `[intervals, 2]` bounds in the unit of the file.
+    """
+    assert file.bounds is not None
+    bounds, first, last = file.bounds[rows], np.nanmin(times), np.nanmax(times)
+    is_time_of_day = file.on_a_clock and not file.has_dates
+    if is_time_of_day and shared:
+        return times, bounds
+    if is_time_of_day and _looks_elapsed(bounds, first, last, offsets):
+        return times, bounds + first
+
+    def place(start: float, end: float) -> np.ndarray:
+        return _on_the_day(bounds, start, end) if is_time_of_day else bounds * (file.tick or 1)
+
+    if offsets is not None and file.utc_offsets is None and file.on_a_clock:
+        if np.isnan(offsets).any():
+            fits = {z: _overlap(place(first + z, last + z), first + z, last + z) for z in _ZONES}
+            offsets = np.array(_only_fitting_zone(fits, file, shared))
+        times = times + offsets
+    elif offsets is None and file.utc_offsets is not None and epoch_unit(times[:1000]) == "s":
+        shift = file.utc_offsets[rows, None]
+        if np.isnan(shift).any():
+            fits = {zone: _overlap(place(first, last) + zone, first, last) for zone in _ZONES}
+            shift = np.array(_only_fitting_zone(fits, file, shared))
+        bounds = bounds + shift / (file.tick or 1)
+    return times, place(np.nanmin(times), np.nanmax(times)) if is_time_of_day else bounds
+
+
+def _looks_elapsed(
+    bounds: np.ndarray, first: float, last: float, offsets: np.ndarray | None
+) -> bool:
+    """Whether times such as 00:00:05 count from the first sample, as a video player shows them."""
+    local_start = (first + (0 if offsets is None else offsets[0])) % DAY
+    fits_inside = bounds.max() <= 1.1 * (last - first) + 1 and last - first < DAY / 2
+    return bool(bounds.min() < 600 and fits_inside and not local_start < bounds.max())
+
+
+def _on_the_day(bounds: np.ndarray, first: float, last: float) -> np.ndarray:
+    """Dates each interval of times of day so that it meets the samples, if any day does."""
+    dated = bounds + (first - first % DAY)
+    starts, ends = dated.T
+    next_day = (ends <= first) & (starts + DAY < last)
+    day_before = (starts > last) & (ends - DAY > first)
+    dated = dated + DAY * (next_day.astype(int) - day_before)[:, None]
+    return dated if _overlap(dated, first, last) > 0 else bounds
+
+
+def _only_fitting_zone(overlaps: dict[int, float], file: LabelFile, shared: bool) -> int:
+    """Returns the offset from UTC, if the intervals meet the samples in no other zone."""
+    zones = [zone for zone, overlap in overlaps.items() if overlap > 0]
+    if not zones:
+        return 0
+    if len({zone % DAY for zone in zones}) == 1 and overlaps[zones[0]] > 0.5 and not shared:
+        return zones[0]
+    raise UserError(
+        f"{file.table.path}: either its intervals or the samples are in UTC, and the others are in "
+        "a local time whose zone is not known. Set data.time_zone, such as Europe/Berlin, +01:00 "
+        "or UTC. If the intervals count from the first sample, write them as seconds."
+    )
+
+
+def _overlap(bounds: np.ndarray, first: float, last: float) -> float:
+    """Intersection over union of the intervals' time and the samples'. Negative if they miss."""
+    start, end = bounds.min(), bounds.max()
+    return (min(end, last) - max(start, first)) / (max(end, last) - min(start, first) + 1e-9)
 
 
 def _clock(sensor: Sensor, tick: float, rate: float) -> tuple[np.ndarray, list[float]]:
@@ -356,11 +483,7 @@ def _align_bounds(
     """
     first, last = np.nanmin(times), np.nanmax(times)
     origins = (0.0,) if shared else (0.0, first - first % DAY, first)
-
-    def overlap(seconds: np.ndarray) -> float:
-        """Intersection over union, which is negative if the two do not meet."""
-        start, end = seconds.min(), seconds.max()
-        return (min(end, last) - max(start, first)) / (max(end, last) - min(start, first) + 1e-9)
+    overlap = partial(_overlap, first=first, last=last)
 
     def shifted(seconds: np.ndarray) -> np.ndarray:
         candidates = [seconds + origin for origin in origins]

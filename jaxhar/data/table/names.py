@@ -22,6 +22,11 @@ _UNIT_AFTER_AXIS_OR_TIME = re.compile(
 )
 _MAX_NAME_LENGTH = 500  # The two patterns above take quadratic time, so longer names skip them.
 _AXIS = re.compile(r"[xyz]\d*|\d+[xyz]|(?:[agmq]|acc|accel|gyr|gyro|mag|pos|rot)\d*[xyz]\d*")
+_SENSOR_ABBREVIATIONS = {
+    **dict.fromkeys(("accelerometer", "acceleration", "accel"), "acc"),
+    **dict.fromkeys(("gyroscope", "gyr"), "gyro"),
+    **dict.fromkeys(("magnetometer", "magn"), "mag"),
+}
 
 
 def words(name: str) -> list[str]:
@@ -80,6 +85,8 @@ def selects(wanted: str, header: str) -> bool:
 def match_names(wanted: Sequence[str], *spellings: Sequence[str]) -> dict[str, int]:
     """Finds columns by name, ignoring letter case, punctuation and the order of words.
 
+    As a last resort, the usual abbreviations of sensors match too: `Acc X` is `accelerometer_x`.
+
     Args:
         wanted: The names to look for.
         *spellings: One or more lists that each name the same columns, in the same order.
@@ -89,7 +96,7 @@ def match_names(wanted: Sequence[str], *spellings: Sequence[str]) -> dict[str, i
         column is used twice.
     """
     found: dict[str, int] = {}
-    for form in (str, key, squashed, lambda name: tuple(sorted(words(name)))):
+    for form in (str, key, squashed, lambda name: tuple(sorted(words(name))), _sensor_words):
         for names in spellings:
             taken = set(found.values())
             free = {form(n): i for i, n in reversed(list(enumerate(names))) if i not in taken}
@@ -97,6 +104,18 @@ def match_names(wanted: Sequence[str], *spellings: Sequence[str]) -> dict[str, i
                 if name not in found and form(name) and form(name) in free:
                     found[name] = free.pop(form(name))
     return found
+
+
+def _sensor_words(name: str) -> tuple[str, ...]:
+    parts = (re.sub(r"^(acc|accel|gyro?|mag)([xyz])$", r"\1 \2", word) for word in words(name))
+    found = (word for part in parts for word in part.split() if word != "axis")
+    return tuple(sorted(_SENSOR_ABBREVIATIONS.get(word, word) for word in found))
+
+
+def without_shared_prefix(names: Sequence[str]) -> list[str]:
+    """Removes the `P01:` that motion capture systems put before all of one person's markers."""
+    owners = {name.rpartition(":")[0] for name in names}
+    return [name.rpartition(":")[2] if len(owners) == 1 else name for name in names]
 
 
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:
@@ -177,6 +196,10 @@ def hints_at_time(header: str) -> bool:
     return bare(header) == "t" or any(part in bare(header) for part in ("time", "elapsed", "epoc"))
 
 
+def is_packet_counter(header: str) -> bool:
+    return bare(header) in ("counter", "samplecounter") or bare(header).startswith("packet")
+
+
 def hints_at_label(header: str) -> bool:
     hints = ("label", "class", "pred", "predicted", "prediction")
     return any(word.rstrip("0123456789") in hints for word in words(header))
@@ -193,7 +216,7 @@ def are_interval_bounds(headers: Sequence[str]) -> bool:
     return len(headers) == 2 and bare(headers[0]) in STARTS and bare(headers[1]) in ENDS
 
 
-# Spellings of classes and people: `Walk` and `walk `, or `1`, `1.0` and `01`, are one name
+# Spellings of classes and people: `Walk` and `walk `, or `P1` and `P01`, are one name
 
 
 @lru_cache(maxsize=2**14)
@@ -210,7 +233,7 @@ def tidy(text: str) -> str:
 def identity(text: str) -> str:
     """Returns a key that is equal for all spellings of one class or person."""
     text = unicodedata.normalize("NFKC", tidy(text)).casefold()
-    return re.sub(r"^0+(?=\d+$)|(?<=\w)\.$", "", text)
+    return re.sub(r"(?<!\d)(?<!\d[.,])0+(?=\d)|(?<=\w)\.$", "", text)
 
 
 def usual_spellings(counts: Mapping[str, int], place: str) -> dict[str, str]:

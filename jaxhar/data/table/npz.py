@@ -1,9 +1,10 @@
-"""Reads an `.npz` file of ready-made windows. Each window becomes a take of its own."""
+"""Reads ready-made windows from `.npz` and UEA `.ts` files. Each becomes a take of its own."""
 
 import logging
 import re
 import zipfile
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,8 @@ Arrays = Mapping[tuple[str, str], np.ndarray]  # By role and part, such as ("lab
 
 def read_windows(file: SourceFile, options: ReadOptions) -> list[Take]:
     """Returns one take for each window in the file."""
+    if file.path.suffix.lower() == ".ts":
+        return _read_uea(file, options)
     arrays = _read_arrays(file.path, options)
     parts = [part for part in ("", "train", "test") if ("windows", part) in arrays]
     takes = [take for part in parts for take in _takes(file, arrays, part, options)]
@@ -45,6 +48,49 @@ def read_windows(file: SourceFile, options: ReadOptions) -> list[Take]:
             "The windows name no subjects or recordings, so windows that overlap may be on both "
             "sides of a split. Add an array `subjects` or `recordings`."
         )
+    return takes
+
+
+def _read_uea(file: SourceFile, options: ReadOptions) -> list[Take]:
+    """After `@data`, each line has the channels and then the class, separated by colons."""
+    path = file.path
+    check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes", "Split it into several files.")
+    lines = enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1)
+    header = takewhile(lambda item: item[1].strip().lower() != "@data", lines)
+    tags = {words[0]: words[1] for _, line in header if len(words := line.lower().split()) > 1}
+    if tags.get("@timestamps") == "true":
+        raise UserError(f"{path}: .ts files with time stamps are not read. Save it as CSV.")
+    labelled = "true" in (tags.get("@classlabel"), tags.get("@targetlabel"))
+    part = match[1].lower() if (match := re.search(r"(?i)_(train|test)$", path.stem)) else ""
+    takes: list[Take] = []
+    for number, line in ((n, text) for n, text in lines if text.strip() and text[0] != "#"):
+        cells = line.replace("?", "nan").split(":")
+        label = tidy(cells.pop()) if labelled else ""
+        try:
+            window = np.array([cell.split(",") for cell in cells], float, ndmin=2).T
+        except ValueError as error:
+            raise UserError(
+                f"{path}, line {number} cannot be read ({reason(error)}). Correct or delete it."
+            ) from None
+        names = items(options.columns) or [f"channel_{n + 1}" for n in range(window.shape[1])]
+        if not window.size or len(names) != len(cells):
+            raise UserError(
+                f"{path}, line {number} has {len(cells)} channels, but {len(names)} are needed. "
+                "Correct the line, or check data.columns."
+            )
+        channels, units = zip(*map(split_unit, names), strict=True)
+        takes.append(
+            Take(
+                f"{file.name}:{len(takes)}",
+                (Sensor(window, channels, units=units),),
+                file.fields.get("subject"),
+                file.fields.get("label") or label,
+                file.fields.get("part", "").lower() or part or None,
+                origin=f"{path}, line {number}",
+            )
+        )
+    if not takes:
+        raise UserError(f"{path} has no lines after `@data`. Check that it is a UEA .ts file.")
     return takes
 
 

@@ -1,4 +1,4 @@
-"""Parses one file of delimited text or Parquet into a `Table`."""
+"""Parses one file, or a data frame, into a `Table`."""
 
 import codecs
 import csv
@@ -6,10 +6,11 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ from jaxhar.data.table.cells import (
     check_limit,
 )
 from jaxhar.data.table.clock import GAP_SAMPLES
+from jaxhar.data.table.devices import DECODERS, decode, workbook_as_csv
 from jaxhar.data.table.names import unique_names
 from jaxhar.data.table.paths import OTHER_FORMATS, PARQUET_SUFFIXES, without_gz
 from jaxhar.data.table.sniff import (
@@ -46,6 +48,7 @@ _HEAD_LINES = 300  # The sniffer sees at most this many lines,
 _HEAD_ROWS = 40  # and stops after this many successive ones that start with a number.
 _BLOCK_BYTES = 2**22
 _FOOTER_LINES = 3
+_HEADER_LINES = 7  # A header of several rows is looked for in so many lines of the preamble.
 _TRUE, _FALSE = pa.scalar(True), pa.scalar(False)  # Arrow is slow to infer a constant's type.
 _ONE_ROW_A_SAMPLE = "Save the data with one row for each sample."
 _SPLIT_IT = "Split it into several files."
@@ -55,14 +58,21 @@ def parse_table(path: str | os.PathLike[str], options: ReadOptions | None = None
     """Reads the columns of one file.
 
     Args:
-        path: A Parquet file, or delimited text, which may be gzipped. Text may be separated by
-            commas, semicolons, tabs, bars or spaces, and may have a preamble and `#` comments.
+        path: Delimited text, which may be gzipped, or a Parquet, Excel or device file. Text may
+            be separated by commas, semicolons, tabs, bars or spaces, and may have a preamble and
+            `#` comments.
         options: Settings such as `encoding` and `separator`. What is not set is detected.
 
     Returns:
         The table. An empty file gives one with no columns and no rows.
     """
-    path, options = Path(path), options or ReadOptions()
+    table = parse_leniently(Path(path), options or ReadOptions())
+    table.check_unbroken()
+    return table
+
+
+def parse_leniently(path: Path, options: ReadOptions) -> Table:
+    """Like `parse_table`, but a few lines that cannot be split are listed in `Table.broken`."""
     if not path.is_file():
         raise UserError(f"{path}: no such file. Check data.path, and that the copy is complete.")
     check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes", _SPLIT_IT)
@@ -70,7 +80,35 @@ def parse_table(path: str | os.PathLike[str], options: ReadOptions | None = None
         raise UserError(f"{path}: {suffix} files are not read. Save it as CSV or Parquet.")
     if path.suffix.lower() in PARQUET_SUFFIXES:
         return _parse_parquet(path, options)
-    return _parse_text(path, options)
+    if path.suffix.lower() in DECODERS:
+        columns, rate, notes = decode(path)
+        return replace(_from_arrow(path, pa.table(columns), options), rate=rate, notes=notes)
+    if path.suffix.lower() == ".xlsx":
+        content, notes = workbook_as_csv(path)
+        table = _parse_text(path, content, replace(options, encoding="utf-8", separator=","))
+        return replace(table, notes=notes)
+    return _parse_text(path, _gunzip(path) if path.suffix.lower() == ".gz" else None, options)
+
+
+def is_frame(value: object) -> bool:
+    """Whether this is a data frame of pandas, Polars or Arrow, or a dict of columns."""
+    if isinstance(value, Mapping):
+        return bool(value) and not any(map(is_frame, value.values()))
+    return hasattr(value, "columns")
+
+
+def parse_frame(frame: Any, name: str, options: ReadOptions) -> Table:
+    """Converts a data frame to a `Table`. The index of a pandas frame counts as a column."""
+    try:
+        table = pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UserError(
+            f"{name} cannot be read ({reason(error)}). Give each column a name of its own, the "
+            "same length, and values of one type."
+        ) from None
+    pandas_index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    order = sorted(range(table.num_columns), key=lambda i: table.field(i).name not in pandas_index)
+    return _from_arrow(Path(name), table.select(order), options)
 
 
 def column_names(
@@ -96,7 +134,7 @@ def _with_unit(name: str, cell: str) -> str:
     return " ".join(name.split()) + (f" ({unit})" if unit else "")
 
 
-# Parquet
+# Parquet, and other typed columns
 
 
 def _parse_parquet(path: Path, options: ReadOptions) -> Table:
@@ -109,14 +147,20 @@ def _parse_parquet(path: Path, options: ReadOptions) -> Table:
             check_limit(path, columns * rows, MAX_CELLS, "cells", _SPLIT_IT)
             table = file.read()
         table.validate(full=True)
-        header = table.column_names
+        return _from_arrow(path, table, options)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise UserError(
             f"{path} is not a complete Parquet file ({reason(error)}). Copy it again."
         ) from None
+
+
+def _from_arrow(path: Path, table: pa.Table, options: ReadOptions) -> Table:
+    header = tuple(table.column_names)
     names, unnamed = column_names(path, header, (), len(header), options)
     cells = tuple(map(_with_simple_type, table.columns))
-    return Table(path, names, cells, options, unnamed=unnamed, decimal=options.decimal)
+    return Table(
+        path, names, cells, options, unnamed=unnamed, decimal=options.decimal, header=header
+    )
 
 
 def _with_simple_type(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -155,8 +199,15 @@ class _Rows(NamedTuple):
         return both.take(np.argsort(both.lines, kind="stable"))
 
 
-def _parse_text(path: Path, options: ReadOptions) -> Table:
-    content = _gunzip(path) if path.suffix.lower() == ".gz" else None
+class _CleanRows(NamedTuple):
+    rows: _Rows
+    restarts: list[int]  # The rows that follow a repeated header or many blank lines.
+    cut_off: int  # The number of incomplete lines at the end of the file.
+    broken: list[str]  # A message for each other line that was left out.
+
+
+def _parse_text(path: Path, content: bytes | None, options: ReadOptions) -> Table:
+    """Parses `content` if it is given, and otherwise the file."""
     try:
         with _open_text(path, content, options.encoding) as file:
             head = _read_head(path, file)
@@ -181,7 +232,7 @@ def _parse_text(path: Path, options: ReadOptions) -> Table:
                 if line.count('"') % 2:
                     raise _open_quote_error(path, number) from None
         raise UserError(f"{path} is not a table ({reason(error)}). Save it as CSV.") from None
-    return _to_table(path, layout, *_clean_rows(path, rows, ragged, layout), options)
+    return _to_table(path, layout, _clean_rows(path, rows, ragged, layout, options), options)
 
 
 def _open_text(path: Path, content: bytes | None, encoding: str, errors: str = "strict") -> TextIO:
@@ -277,52 +328,60 @@ def _parse_rows(
 
 
 def _clean_rows(
-    path: Path, rows: _Rows, ragged: Sequence[_RaggedLine], layout: Layout
-) -> tuple[_Rows, list[int], int]:
-    """Removes blank lines, comments and repeated headers, and repairs ragged lines.
-
-    Returns:
-        The rows of data, the indices of those that follow a repeated header or many blank lines,
-        and the number of incomplete lines that were dropped at the end of the file.
-    """
+    path: Path, rows: _Rows, ragged: Sequence[_RaggedLine], layout: Layout, options: ReadOptions
+) -> _CleanRows:
+    """Removes blank lines, comments and repeated headers, and repairs or drops ragged lines."""
     rows = rows.without(_blank_rows(rows.table))
     rows = rows.without(_comment_rows(rows.table[0])) if 0 in layout.numeric else rows
     ragged = [line for line in ragged if has_content(line.text) and not is_comment(line.text)]
     last_row = rows.lines[-1] if len(rows.lines) else 0
     after = [line for line in ragged if line.number > last_row]
-    footer = [line for line in after if _is_short(line, layout) and len(after) <= _FOOTER_LINES]
+    complete = layout.width if options.is_plain else min(layout.width, layout.filled_width)
+    footer = [line for line in after if len(after) <= _FOOTER_LINES and _is_short(line, complete)]
+    broken: list[str] = []
     if others := [line for line in ragged if line not in footer]:
-        rows = rows.merged_with(_repaired(path, others, layout, rows.table.schema))
+        repaired, broken = _repair(path, others, layout, rows.table.schema)
+        rows = rows.merged_with(repaired)
+    if len(broken) > max(0.01 * len(rows.lines), min(3, 0.05 * len(rows.lines))):
+        raise UserError(broken[0])
     _check_quotes(path, rows, layout)
     headers = _header_rows(rows.table, layout.header)
     rows = rows.without(headers)
     after_blanks = np.flatnonzero(np.diff(rows.lines) > GAP_SAMPLES) + 1
     after_headers = headers - np.arange(len(headers))
-    return rows, sorted({*after_headers.tolist(), *after_blanks.tolist()}), len(footer)
+    restarts = sorted({*after_headers.tolist(), *after_blanks.tolist()})
+    return _CleanRows(rows, restarts, len(footer), broken)
 
 
-def _is_short(line: _RaggedLine, layout: Layout) -> bool:
-    return "\n" not in line.text and len(split(line.text, line.separator)) < layout.width
+def _is_short(line: _RaggedLine, width: int) -> bool:
+    return "\n" not in line.text and len(split(line.text, line.separator)) < width
 
 
-def _repaired(
+def _repair(
     path: Path, ragged: Sequence[_RaggedLine], layout: Layout, schema: pa.Schema
-) -> _Rows:
-    """Pads or trims empty cells at the end. In any other ragged line, columns may have shifted."""
+) -> tuple[_Rows, list[str]]:
+    """Pads or trims empty cells at the end, and separates records that end in a semicolon.
+
+    In any other ragged line, columns may have shifted. For those it returns messages instead.
+    """
     min_cells = max(layout.numeric, default=0) + 1
-    rows = []
+    rows, lines, broken = [], [], []
     for line in ragged:
         if "\n" in line.text:
             raise _open_quote_error(path, line.number)
-        cells = split(line.text, line.separator)
-        if len(cells) < min_cells or len(without_empty_end(cells)) > layout.width:
-            raise UserError(
-                f"{path}, line {line.number}: has {len(cells)} cells where other rows have "
-                f"{layout.width}. Correct or delete the line, or set data.separator."
-            )
-        rows.append([cell or None for cell in [*cells, *[""] * layout.width][: layout.width]])
-    table = pa.table(list(map(list, zip(*rows, strict=True))), schema=schema)
-    return _Rows(table, np.array([line.number for line in ragged]))
+        has_records = line.separator == "," and line.text.rstrip().endswith(";")
+        texts = filter(has_content, line.text.split(";")) if has_records else [line.text]
+        for cells in (split(text, line.separator) for text in texts):
+            if len(cells) < min_cells or len(without_empty_end(cells)) > layout.width:
+                broken.append(
+                    f"{path}, line {line.number}: has {len(cells)} cells where other rows have "
+                    f"{layout.width}. Correct or delete the line, or set data.separator."
+                )
+            else:
+                rows.append([cell or None for cell in [*cells, *[""] * layout.width]])
+                lines.append(line.number)
+    columns = [[row[column] for row in rows] for column in range(layout.width)]
+    return _Rows(pa.table(columns, schema=schema), np.array(lines, int)), broken
 
 
 def _rows_where(
@@ -374,28 +433,33 @@ def _open_quote_error(path: Path, line: int) -> UserError:
     return UserError(f"{path}, line {line}: a quote opens and does not close. Close or delete it.")
 
 
-def _to_table(
-    path: Path, layout: Layout, rows: _Rows, restarts: list[int], cut_off: int, options: ReadOptions
-) -> Table:
-    cells = list(rows.table.columns)
-    header = [*layout.header, *[""] * len(cells)][: len(cells)]
+def _to_table(path: Path, layout: Layout, clean: _CleanRows, options: ReadOptions) -> Table:
+    cells = list(clean.rows.table.columns)
+    padding = [""] * len(cells)
+    header = [*layout.header, *padding][: len(cells)]
     while cells and not header[len(cells) - 1] and _is_blank(cells[-1]):
         cells.pop()
     if not options.columns:
         header = _aligned_header(path, header[: len(cells)], len(layout.header), cells)
     names, unnamed = column_names(path, header, layout.units, len(cells), options)
     kept = [i for i, name in enumerate(names) if name not in unnamed or not _is_blank(cells[i])]
+    above = [line for line in layout.preamble if has_content(line)][-_HEADER_LINES:]
+    rows_above = ([*split(line, layout.separator), *padding] for line in above)
+    dropped = {"incomplete last line": clean.cut_off, "broken line": len(clean.broken)}
     return Table(
         path,
         tuple(names[index] for index in kept),
         tuple(cells[index] for index in kept),
         options,
-        rows.lines,
+        clean.rows.lines,
         unnamed,
         layout.preamble,
         options.decimal or layout.decimal,
-        tuple(restarts),
-        {"incomplete last line": cut_off} if cut_off else {},
+        tuple(clean.restarts),
+        {cause: count for cause, count in dropped.items() if count},
+        header=tuple(header[index] for index in kept if layout.header),
+        above=tuple(tuple(row[index] for index in kept) for row in rows_above),
+        broken=tuple(clean.broken),
     )
 
 

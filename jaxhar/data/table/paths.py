@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from jaxhar.core.errors import UserError, listing, suggestion
 from jaxhar.data.archive import visible_files
@@ -18,16 +19,24 @@ PATTERN_FIELDS = ("subject", "label", "recording", "sensor", "part")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".txt", ".dat", ".tab")
 TABLE_SUFFIXES = (*_TEXT, ".npz", *PARQUET_SUFFIXES, *(f"{suffix}.gz" for suffix in _TEXT))
+_DEVICE_SUFFIXES = (".cwa", ".gt3x", ".c3d", ".trc", ".skeleton", ".ts", ".bin")
+# A folder is read in the first of these groups that it has samples in, because the later ones
+# often lie beside tables as their originals, as summaries or as logs.
+_SUFFIX_GROUPS = (TABLE_SUFFIXES, _DEVICE_SUFFIXES, (".xlsx",), (".log",), (".json",))
 OTHER_FORMATS = (
-    ".xlsx", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".xml", ".mat", ".npy", ".h5", ".hdf5",
-    ".pkl", ".pickle", ".pt", ".feather", ".arrow", ".arff", ".db", ".sqlite", ".rds", ".sav",
-    ".bin", ".cwa", ".gt3x", ".edf", ".fit", ".c3d", ".bvh", ".trc", ".mvnx", ".skeleton",
-    ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst",
+    ".xls", ".xlsm", ".ods", ".jsonl", ".xml", ".mat", ".npy", ".h5", ".hdf5", ".pkl", ".pickle",
+    ".pt", ".feather", ".arrow", ".arff", ".db", ".sqlite", ".rds", ".sav", ".edf", ".fit", ".bvh",
+    ".mvnx", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst",
 )  # fmt: skip
+LABEL_WORDS = "labels?|annotations?|intervals?"
+NAMED_AS_LABELS = re.compile(rf"(?i)(?<![a-z])(?:{LABEL_WORDS})(?:/|(?![a-z]))[^/]*$")
+_EMPATICA_SENSORS = ("BVP", "EDA", "HR", "TEMP")
+_EMPATICA_EXTRAS = ("IBI.csv", "tags.csv", "info.txt")
+_RATE_IN_NAME = r"\d+(?:\.\d+)? ?Hz"
 _NOT_DATA = re.compile(
     r"(?i)(^|/)(meta/[^/]*|(read_?me|licen[cs]e|citation|metadata)\b[^/]*)$|\.scores\.json$"
 )
-_SENSOR = re.compile(
+SENSOR_NAME = re.compile(
     r"(?i)(?<![a-z])((?:linear|total|user)?[ _-]?(?:acc(?:el(?:erometer|eration)?)?"
     r"|gyr(?:o(?:scope)?)?|mag(?:netometer)?|gravity|orientation|barometer)"
     r"(?:[ _-]?uncalibrated)?)(?![a-z])"
@@ -44,10 +53,11 @@ class SourceFile:
     fields: dict[str, str]  # What `data.pattern` finds in the path.
     sensor: str  # "" unless the source has files of several sensors.
     take: str  # The name without the sensor. Files that were recorded together share it.
+    frame: Any = None  # The data frame, if there is one in place of a file.
 
     @property
-    def is_npz(self) -> bool:
-        return self.path.suffix.lower() == ".npz"
+    def holds_windows(self) -> bool:
+        return self.frame is None and self.path.suffix.lower() in (".npz", ".ts")
 
 
 def find_files(root: Path, options: ReadOptions) -> list[SourceFile]:
@@ -57,6 +67,16 @@ def find_files(root: Path, options: ReadOptions) -> list[SourceFile]:
         files = {name: files[name] for name in _choose(root, list(files), options)}
     size = sum(file.stat().st_size for file in files.values())
     check_limit(root, size, MAX_SOURCE_BYTES, "bytes", "Choose fewer files with data.files.")
+    return _describe_files(files, options)
+
+
+def frames_as_files(frames: Mapping[str, Any], options: ReadOptions) -> list[SourceFile]:
+    """Treats the name of each data frame as a path."""
+    files = _describe_files({name: Path(name) for name in frames}, options)
+    return [replace(file, frame=frames[file.name]) for file in files]
+
+
+def _describe_files(files: dict[str, Path], options: ReadOptions) -> list[SourceFile]:
     found = path_fields(files, options.pattern)
     fitting = {without_gz(name): fields for name, fields in found.items()}
     files = {without_gz(name): file for name, file in files.items()}
@@ -64,10 +84,22 @@ def find_files(root: Path, options: ReadOptions) -> list[SourceFile]:
     sensors = {name: sensor_of(name, fields[name]) for name in files}
     if len({sensor.casefold() for sensor, _ in sensors.values() if sensor}) < 2:
         sensors = {name: ("", name) for name in files}
+    sensors = _without_rates(sensors)
     return [
         SourceFile(file, name, name in fitting, fields[name], *sensors[name])
         for name, file in files.items()
     ]
+
+
+def _without_rates(sensors: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """Removes each sensor's rate from the name of its take, if that is what keeps files apart."""
+    shorter = {
+        name: (sensor, without_word(take, _RATE_IN_NAME) if sensor else take)
+        for name, (sensor, take) in sensors.items()
+    }
+    before, after = ({take for _, take in found.values()} for found in (sensors, shorter))
+    collide = len(set(shorter.values())) < len(set(sensors.values()))
+    return shorter if len(after) < len(before) and not collide else sensors
 
 
 def fitting_files(root: Path, files: Sequence[SourceFile], pattern: str) -> list[SourceFile]:
@@ -82,12 +114,15 @@ def _relative_name(file: Path, root: Path) -> str:
 
 
 def _choose(root: Path, names: Sequence[str], options: ReadOptions) -> list[str]:
+    if options.exclude:
+        names = [name for name in names if not is_excluded(options.exclude, name)]
+        if not names:
+            raise UserError(f"{root}: data.exclude {options.exclude!r} leaves no file to read.")
     if globs := items(options.files):
         chosen = [name for name in names if fits_any(globs, name)]
         problem = f"no file fits data.files {options.files!r}"
     else:
-        tables = (name for name in names if name.lower().endswith(TABLE_SUFFIXES))
-        chosen = [name for name in tables if not _NOT_DATA.search(name)]
+        chosen = _choose_by_format(names)
         problem = f"holds no table ({listing(TABLE_SUFFIXES, 8)}). Name other files in data.files"
     if not chosen:
         raise UserError(f"{root}: {problem}. It holds {listing(names, 5) or 'nothing'}.")
@@ -97,14 +132,36 @@ def _choose(root: Path, names: Sequence[str], options: ReadOptions) -> list[str]
     return [name for name in chosen if name == without_gz(name) or without_gz(name) not in present]
 
 
+def _choose_by_format(names: Sequence[str]) -> list[str]:
+    """Returns the files of the first group of formats that has samples, and those of labels."""
+    empatica = {PurePosixPath(name).parent for name in names if name.endswith("BVP.csv")}
+    extras = {str(folder / name) for folder in empatica for name in _EMPATICA_EXTRAS}
+    names = [name for name in names if not _NOT_DATA.search(name) and name not in extras]
+    samples = [name.lower() for name in names if not NAMED_AS_LABELS.search(name)]
+    groups = (group for group in _SUFFIX_GROUPS if any(name.endswith(group) for name in samples))
+    suffixes = (*TABLE_SUFFIXES, *next(groups, ()))
+    chosen = {name for name in names if name.lower().endswith(suffixes)}
+    stems = set(map(_stem, chosen))
+    workbooks = (name for name in names if name.lower().endswith(".xlsx"))
+    if not any(map(NAMED_AS_LABELS.search, chosen)):
+        chosen |= {n for n in workbooks if NAMED_AS_LABELS.search(n) and _stem(n) not in stems}
+    return [name for name in names if name in chosen]
+
+
 def _report_unread(names: Sequence[str], chosen: Sequence[str]) -> None:
     """Warns about data in other formats, unless it was exported to a table of the same name."""
     stems = {_stem(name) for name in chosen}
-    others = [n for n in names if without_gz(n).lower().endswith(OTHER_FORMATS)]
-    if unread := [n for n in others if _stem(n) not in stems and not _NOT_DATA.search(n)]:
+    others = [name for name in names if _stem(name) not in stems and not _NOT_DATA.search(name)]
+    if unread := [name for name in others if without_gz(name).lower().endswith(OTHER_FORMATS)]:
         _log.warning(
             "These files are left out, because their format is not read: %s. Save them as CSV or "
             "Parquet.",
+            listing(unread, 5),
+        )
+    if unread := [n for n in others if n.lower().endswith((*_DEVICE_SUFFIXES, ".xlsx", ".json"))]:
+        _log.warning(
+            "These files are left out, because the folder has samples in another format: %s. To "
+            "read them, choose all the files that you need with data.files.",
             listing(unread, 5),
         )
 
@@ -120,7 +177,8 @@ def _stem(name: str) -> str:
 def sensor_of(name: str, fields: dict[str, str]) -> tuple[str, str]:
     """Returns the sensor that a path names ("" if none), and the path without it."""
     stem = _stem(name)
-    found = [fields["sensor"]] if "sensor" in fields else _SENSOR.findall(stem)
+    found = [fields["sensor"]] if "sensor" in fields else SENSOR_NAME.findall(stem)
+    found = found or [word for word in _EMPATICA_SENSORS if word == PurePosixPath(stem).name]
     if not found or found[-1] in fields.get("label", ""):
         return "", name
     sensor = found[-1].strip(" _-")
@@ -155,6 +213,12 @@ def match_pattern(pattern: str, path: str | Path) -> dict[str, str] | None:
 
 def fits_any(globs: Sequence[str], path: str) -> bool:
     return any(match_pattern(glob, path) is not None for glob in globs)
+
+
+def is_excluded(setting: str, path: str) -> bool:
+    """Whether a glob in `data.exclude` fits the file or one of the folders that it is in."""
+    globs = [glob.rstrip("/") for glob in items(setting)]
+    return fits_any([*globs, *(f"{glob}/**" for glob in globs)], path)
 
 
 def path_fields(files: dict[str, Path], pattern: str) -> dict[str, dict[str, str]]:

@@ -1,4 +1,4 @@
-"""The reader that turns a user's file, folder or zip into recordings.
+"""The reader that turns a user's file, folder, zip or data frames into recordings.
 
 `_Reader.read` is the one sequence of steps. For training, every column that looks like a signal is
 a channel. For prediction, `_ModelReader` overrides the steps that choose files and columns.
@@ -7,12 +7,15 @@ a channel. For prediction, `_ModelReader` overrides the steps that choose files 
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from jaxhar.core.errors import UserError, listing
@@ -25,39 +28,52 @@ from jaxhar.data.table.align import to_recordings
 from jaxhar.data.table.cells import Table
 from jaxhar.data.table.checks import check_people, select_channels
 from jaxhar.data.table.columns import check_one_sensor, check_unassigned_columns, find_roles
+from jaxhar.data.table.formats import interpret
 from jaxhar.data.table.labels import (
     LabelFile,
     Target,
     apply_label_files,
+    apply_label_options,
     as_label_file,
     find_label_files,
     read_label_file,
 )
 from jaxhar.data.table.names import are_interval_bounds, identity, match_names, prefixed, tidy
 from jaxhar.data.table.npz import read_windows
-from jaxhar.data.table.parse import parse_table
-from jaxhar.data.table.paths import SourceFile, find_files, fits_any, fitting_files
+from jaxhar.data.table.parse import is_frame, parse_frame, parse_leniently
+from jaxhar.data.table.paths import SourceFile, find_files, fits_any, fitting_files, frames_as_files
 from jaxhar.data.table.saved_options import Expected
-from jaxhar.data.table.takes import Block, Take, in_axis_order, read_blocks
+from jaxhar.data.table.takes import (
+    Block,
+    Take,
+    check_time_is_not_a_counter,
+    in_axis_order,
+    read_blocks,
+)
 
 _log = logging.getLogger(__name__)
 
 TIMELINE_COLUMNS = ("start", "end", "label", "confidence")  # As `predict` writes them.
+_FRAME_NAME = "data frame"
 _THREADS = 4
 _THREAD_BYTES = 2**18  # Smaller files spend their time in Python, where threads do not help.
 _FILES_IN_MESSAGE = 4
-_NPZ_SETTINGS = ("columns", "label_column", "subject_column", "recording_column")
+_WINDOW_SETTINGS = ("columns", "label_column", "subject_column", "recording_column")
+_CARRIED_SETTINGS = ("format", "time_zone", "null_labels", "unlabelled_class")
 
-Content = list[Block] | LabelFile  # What one file holds.
+Source = Path | Mapping[str, Any]  # A file or an unpacked folder, or data frames by name.
+Samples = list[list[Block]]  # What a file of samples holds: the blocks of each sensor.
+Group = list[tuple[SourceFile, Samples]]  # Files that were recorded together.
 
 
 def read_table(
-    path: str | os.PathLike[str], options: ReadOptions | None = None, stream: str = "signal"
+    path: str | os.PathLike[str] | Any, options: ReadOptions | None = None, stream: str = "signal"
 ) -> list[Recording]:
     """Reads a user's tables of samples, and any files of labels beside them.
 
     Args:
-        path: A file, a folder or a zip.
+        path: A file, a folder or a zip. Or a data frame of pandas, Polars or Arrow, or a dict of
+            columns, which is read as if it had been saved to a file.
         options: The `data.*` settings. What is not set is worked out from the files.
         stream: The name of the recordings' one stream.
 
@@ -68,17 +84,35 @@ def read_table(
     Raises:
         UserError: The files are faulty or ambiguous. The message says what to correct or set.
     """
+    if is_frame(path):
+        return read_frames({_FRAME_NAME: path}, options, stream)
     with open_source(path) as root:
         return _Reader(root, options or ReadOptions()).read(stream)
 
 
+def read_frames(
+    frames: Mapping[str, Any], options: ReadOptions | None = None, stream: str = "signal"
+) -> list[Recording]:
+    """Reads several data frames as `read_table` reads a folder.
+
+    Args:
+        frames: Data frames by name. A name plays the part of a file's path, as in `data.pattern`.
+        options: The `data.*` settings.
+        stream: The name of the recordings' one stream.
+
+    Returns:
+        Recordings of evenly spaced `[time, channels]` float32.
+    """
+    return _Reader(frames, options or ReadOptions()).read(stream)
+
+
 def read_expected(
-    root: Path, options: ReadOptions, expected: Expected, labels: Path | None = None
+    root: Path | Any, options: ReadOptions, expected: Expected, labels: Path | None = None
 ) -> list[Recording]:
     """Reads only the channels that a trained model expects.
 
     Args:
-        root: A file or an unpacked folder.
+        root: A file, an unpacked folder or a data frame.
         options: The settings that the user gives now. Unlike the saved ones, they must fit.
         expected: The model's channels, and how its training files were read.
         labels: A file of labels to use in place of any that are found under `root`.
@@ -86,60 +120,74 @@ def read_expected(
     Returns:
         Recordings with one stream, `table`, whose channels have the model's names.
     """
-    return _ModelReader(root, options, expected, labels).read("table")
+    source = {_FRAME_NAME: root} if is_frame(root) else root
+    return _ModelReader(source, options, expected, labels).read("table")
 
 
 class _Reader:
     """Reads a source for training."""
 
-    def __init__(self, root: Path, options: ReadOptions) -> None:
-        self.root, self.options = root, options
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.source, self.options = source, options
+        self.root = source if isinstance(source, Path) else Path(_FRAME_NAME)
+        self.broken_lines: list[str] = []
 
     def read(self, stream: str) -> list[Recording]:
         files, label_files = self.find_files()
-        tables = [file for file in files if not file.is_npz]
-        groups: dict[str, list[tuple[SourceFile, list[Block]]]] = defaultdict(list)
+        tables = [file for file in files if not file.holds_windows]
+        groups: dict[str, Group] = defaultdict(list)
         for file, content in zip(tables, self._read_files(tables, bool(label_files)), strict=True):
             if isinstance(content, LabelFile):
                 label_files.append(content)
             elif content:
                 groups[file.take].append((file, content))
-        takes = apply_label_files(self._to_targets(groups), label_files)
-        takes += [take for file in files if file.is_npz for take in self.read_npz(file)]
+        self._report_broken_lines()
+        takes = apply_label_files(self._to_targets(self.choose_groups(groups)), label_files)
+        takes += _with_both_parts_or_none(
+            [(file, self.read_windows(file)) for file in files if file.holds_windows]
+        )
         if not takes:
             raise self.no_samples_error(files)
-        return to_recordings(self.check_takes(takes), self.options, stream)
+        takes = [apply_label_options(take, self.options) for take in self.check_takes(takes)]
+        return to_recordings(takes, self.options, stream)
+
+    # The steps that differ for prediction
 
     def find_files(self) -> tuple[list[SourceFile], list[LabelFile]]:
         """Returns the files that may hold samples, and those that are named as labels."""
-        files = find_files(self.root, self.options)
+        files = self.list_files(self.options)
         label_files = find_label_files(files, self.options)
         taken = {file.source.name for file in label_files}
         others = [file for file in files if file.name not in taken]
         return fitting_files(self.root, others, self.options.pattern), label_files
 
-    def read_file(self, file: SourceFile, has_label_files: bool) -> Content:
-        table = parse_table(file.path, self.options)
-        if not len(table):
+    def read_file(self, file: SourceFile, has_label_files: bool) -> Samples | LabelFile:
+        parts = self.parse(file, self.options)
+        if not len(parts[0]):
             return _skip_empty(file)
-        if labels := as_label_file(table, file):
+        if labels := as_label_file(parts[0], file):
             return labels
-        elsewhere = self.is_labelled_elsewhere(file, has_label_files)
-        roles = find_roles(table, labelled_elsewhere=elsewhere, prefix=file.sensor)
-        check_one_sensor(table, roles)
-        check_unassigned_columns(table, roles)
-        if roles.channels and not are_interval_bounds(roles.channels):
-            return read_blocks(table, roles, file.sensor)
-        if file.sensor and self.options.channels:
-            return []
-        raise UserError(
-            f"{table.path}: none of its columns ({listing(table.names, 6)}) is a channel of "
-            "numbers. Check data.separator and data.channels, or leave the file out with "
-            "data.files. A file of labels needs the columns start,end,label or file,label."
-        )
+        elsewhere = self.is_labelled_elsewhere(file, parts, has_label_files)
+        samples, is_part = [], bool(file.sensor) or len(parts) > 1
+        for table in parts:
+            prefix = "_".join(filter(None, (file.sensor, table.sensor)))
+            roles = find_roles(table, labelled_elsewhere=elsewhere, prefix=prefix, partial=is_part)
+            check_one_sensor(table, roles)
+            check_unassigned_columns(table, roles)
+            if roles.channels and not are_interval_bounds(roles.channels):
+                if not self.options.rate:
+                    check_time_is_not_a_counter(table, roles)
+                samples.append(read_blocks(table, roles, prefix))
+            elif not (is_part and (self.options.channels or self.options.ignore)):
+                raise _no_channels_error(table)
+        self.broken_lines += parts[0].broken
+        return _holding_ends(samples)
 
-    def read_npz(self, file: SourceFile) -> list[Take]:
+    def read_windows(self, file: SourceFile) -> list[Take]:
         return read_windows(file, self.options)
+
+    def choose_groups(self, groups: dict[str, Group]) -> dict[str, Group]:
+        return _without_orphans(groups)
 
     def check_takes(self, takes: list[Take]) -> list[Take]:
         """Checks all takes together, and returns them with their final channels."""
@@ -149,30 +197,60 @@ class _Reader:
     def no_samples_error(self, files: Sequence[SourceFile]) -> UserError:
         return UserError(f"{self.root}: holds no rows of samples. Check data.path and data.files.")
 
-    def is_labelled_elsewhere(self, file: SourceFile, has_label_files: bool) -> bool:
-        in_another_sensor = bool(file.sensor and self.options.label_column)
+    # The steps that both share
+
+    def list_files(self, options: ReadOptions) -> list[SourceFile]:
+        if isinstance(self.source, Path):
+            return find_files(self.source, options)
+        return frames_as_files(self.source, options)
+
+    def parse(self, file: SourceFile, options: ReadOptions) -> list[Table]:
+        """Returns the file as one table for each of its clocks."""
+        if file.frame is None:
+            return interpret(parse_leniently(file.path, options))
+        return interpret(parse_frame(file.frame, file.name, options))
+
+    def is_labelled_elsewhere(
+        self, file: SourceFile, parts: Sequence[Table], has_label_files: bool
+    ) -> bool:
+        in_another_sensor = bool((file.sensor or parts[1:]) and self.options.label_column)
         return has_label_files or "label" in file.fields or in_another_sensor
 
-    def _read_files(self, files: Sequence[SourceFile], has_label_files: bool) -> list[Content]:
+    def _read_files(
+        self, files: Sequence[SourceFile], has_label_files: bool
+    ) -> list[Samples | LabelFile]:
         """Reads large files in threads, since Arrow and NumPy release the interpreter's lock."""
         read = partial(self.read_file, has_label_files=has_label_files)
-        if sum(file.path.stat().st_size for file in files) <= _THREAD_BYTES * len(files):
+        size = sum(file.path.stat().st_size for file in files if file.frame is None)
+        if size <= _THREAD_BYTES * len(files):
             return list(map(read, files))
         with ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1)) as pool:
             contents = list(pool.map(read, files))  # Raises the first error in path order.
         pa.default_memory_pool().release_unused()  # Arrow would keep the text's memory.
         return contents
 
-    def _to_targets(self, groups: dict[str, list[tuple[SourceFile, list[Block]]]]) -> list[Target]:
+    def _report_broken_lines(self) -> None:
+        places = (message.rpartition(": has ")[0] for message in sorted(set(self.broken_lines)))
+        if names := [place.removeprefix(f"{self.root.parent}{os.sep}") for place in places]:
+            _log.warning(
+                "These lines are left out, as they have too few or too many cells: %s.",
+                listing(names, 5),
+            )
+
+    def _to_targets(self, groups: dict[str, Group]) -> list[Target]:
         """Makes takes from the files that were recorded together, and logs their warnings."""
-        firsts = (blocks[0] for group in groups.values() for _, blocks in group)
+        sensors = {
+            name: [blocks for _, samples in group for blocks in samples]
+            for name, group in groups.items()
+        }
+        firsts = (blocks[0] for by_sensor in sensors.values() for blocks in by_sensor)
         for warning in dict.fromkeys(text for block in firsts for text in block.warnings):
             _log.warning("%s", warning)
         targets = []
         for name, group in groups.items():
-            file, name = group[0][0], name or self.root.resolve().name
-            for blocks in _pair_sensors([blocks for _, blocks in group]):
-                take = _to_take(name, file, blocks, only_file=len(groups) == 1)
+            file, shown = group[0][0], name or self.root.resolve().name
+            for blocks in _pair_sensors(sensors[name]):
+                take = _to_take(shown, file, blocks, only_file=len(groups) == 1)
                 targets.append(Target(take, file, blocks[0]))
         return targets
 
@@ -181,67 +259,75 @@ class _ModelReader(_Reader):
     """Reads a source for a trained model. Its saved settings are used wherever they fit."""
 
     def __init__(
-        self, root: Path, options: ReadOptions, expected: Expected, labels: Path | None
+        self, source: Source, options: ReadOptions, expected: Expected, labels: Path | None
     ) -> None:
         self.expected, self.saved, self.labels = expected, expected.saved_options, labels
         self.assumed_rate = 0.0 if options.rate else expected.rate
-        files = options.files or saved_options.fitting_globs(root, self.saved.files)
+        self.sensor_folders: set[Path] = set()  # Other tables in them may lack the channels.
+        carried: dict[str, Any] = {
+            key: getattr(options, key) or getattr(self.saved, key) for key in _CARRIED_SETTINGS
+        }
+        if isinstance(source, Path):
+            carried |= saved_options.fitting_file_choice(source, options, self.saved)
         rate = options.rate or expected.rate
-        super().__init__(root, replace(options, files=files, channels="", rate=rate))
+        super().__init__(source, replace(options, channels="", rate=rate, **carried))
 
     def find_files(self) -> tuple[list[SourceFile], list[LabelFile]]:
-        root, options, labels = self.root, self.options, self.labels
-        files = [f for f in find_files(root, options) if not (labels and f.path.samefile(labels))]
+        options, labels = self.options, self.labels
+        files = self.list_files(options)
+        files = [f for f in files if not (labels and f.frame is None and f.path.samefile(labels))]
         candidates = saved_options.label_candidates(options, self.saved)
         label_files = []
         if not labels:
             label_files = saved_options.first_success(partial(find_label_files, files), candidates)
         others = {file.name for file in files} - {file.source.name for file in label_files}
-        if not options.pattern:
+        if not options.pattern and isinstance(self.source, Path):
             paths = {file.name: file.path for file in files if file.name in others}
-            fitting = saved_options.fitting_pattern(
-                paths, self.saved.pattern, self.expected.classes
-            )
-            options = replace(options, pattern=fitting)
-        samples = [file for file in find_files(root, options) if file.name in others]
+            classes = self.expected.classes
+            pattern = saved_options.fitting_pattern(paths, self.saved.pattern, classes)
+            options = replace(options, pattern=pattern)
+        samples = [file for file in self.list_files(options) if file.name in others]
+        self.sensor_folders = {file.path.parent for file in samples if file.sensor}
         if labels and samples:
             one_take = len({file.take for file in samples}) == 1
             name = str(PurePosixPath(samples[0].name if one_take else "").parent / labels.name)
             read = partial(read_label_file, labels, name)
             label_files = [saved_options.first_success(read, candidates)]
-        return fitting_files(root, samples, options.pattern), label_files
+        return fitting_files(self.root, samples, options.pattern), label_files
 
-    def read_file(self, file: SourceFile, has_label_files: bool) -> Content:
-        table, found = self._parse(file)
-        if _is_timeline(table):
-            return []
-        if not len(table):
-            return _skip_empty(file)
-        if not found and (labels := as_label_file(table, file)):
-            return labels
-        not_chosen = self.saved.files and not fits_any(items(self.saved.files), file.name)
-        if not found and (file.sensor or not_chosen):
-            return []
-        if not file.sensor:
-            self.expected.require_channels(table.path, found.values(), table.names)
-        elsewhere = self.is_labelled_elsewhere(file, has_label_files)
-        roles = find_roles(table, labelled_elsewhere=elsewhere, known=list(found))
-        check_one_sensor(table, roles)
-        roles.channels = in_axis_order(list(found))
-        table = saved_options.with_saved_time_unit(table, roles.time, self.expected)
-        names = [found[column] for column in roles.channels]
-        blocks = read_blocks(table, roles)
-        return [replace(b, sensor=self.expected.rename(b.sensor, names)) for b in blocks]
+    def read_file(self, file: SourceFile, has_label_files: bool) -> Samples | LabelFile:
+        parts = self._parse(file, self.options)
+        read_as = parts[0][0].read_as
+        if not (self.expected.from_first_release and read_as):
+            return self._read_parts(file, parts, has_label_files)
+        # Release 0.1 took this file literally. If that gives what the model was trained on, and
+        # differs from the corrected reading, only the literal one means anything to the model.
+        literal = corrected = None
+        with suppress(UserError):
+            plain = self._parse(file, replace(self.options, format="plain"))
+            literal = self._read_parts(file, plain, has_label_files)
+        if not (isinstance(literal, list) and literal):
+            return self._read_parts(file, parts, has_label_files)
+        if not self.expected.fits_recording(literal[0][0].sensor):
+            return self._read_parts(file, parts, has_label_files)
+        with suppress(UserError):
+            corrected = self._read_parts(file, parts, has_label_files)
+        if isinstance(corrected, list) and _same_samples(corrected, literal):
+            return corrected
+        warning = (
+            f"The model was trained by release 0.1, which did not recognise {read_as} and may have "
+            "misread it. Such files are read in the old way for this model. Retrain it to use the "
+            "corrected reading."
+        )
+        return [[replace(block, warnings=[*block.warnings, warning]) for block in literal[0]]]
 
-    def read_npz(self, file: SourceFile) -> list[Take]:
-        settings = {k: getattr(self.options, k) or getattr(self.saved, k) for k in _NPZ_SETTINGS}
+    def read_windows(self, file: SourceFile) -> list[Take]:
+        settings = {k: getattr(self.options, k) or getattr(self.saved, k) for k in _WINDOW_SETTINGS}
         takes = read_windows(file, replace(self.options, channels="*", **settings))
-        present = takes[0].sensors[0].channels
-        found = match_names(list(self.expected.units), present)
-        self.expected.require_channels(file.path, found, present)
-        names, columns = list(found), list(found.values())
-        sensors = (self.expected.rename(t.sensors[0].with_columns(columns), names) for t in takes)
-        return [replace(take, sensors=[s]) for take, s in zip(takes, sensors, strict=True)]
+        return [self._with_model_channels(take, file) for take in takes]
+
+    def choose_groups(self, groups: dict[str, Group]) -> dict[str, Group]:
+        return groups  # A recording that lacks a sensor is an error, and is not skipped.
 
     def check_takes(self, takes: list[Take]) -> list[Take]:
         for take in takes:
@@ -255,32 +341,78 @@ class _ModelReader(_Reader):
         return takes
 
     def no_samples_error(self, files: Sequence[SourceFile]) -> UserError:
-        tables = [(file, self._parse(file)[0]) for file in files[:_FILES_IN_MESSAGE]]
-        names = [prefixed(f.sensor, n) for f, table in tables if len(table) for n in table.names]
+        names = [
+            prefixed(table.sensor or file.sensor, name)
+            for file in files[:_FILES_IN_MESSAGE]
+            for table, _ in self._parse(file, self.options)
+            for name in (table.names if len(table) else ())
+        ]
         if not names:
             return UserError(f"{self.root}: holds no rows of samples. Check the path.")
         return lacking_channels(self.root, list(self.expected.units), list(dict.fromkeys(names)))
 
-    def _parse(self, file: SourceFile) -> tuple[Table, dict[str, str]]:
+    def _parse(self, file: SourceFile, given: ReadOptions) -> list[tuple[Table, dict[str, str]]]:
         """Parses with the first settings that reveal any of the model's channels.
 
         Returns:
-            The table, and the model's name for each of its columns that the model needs.
+            For each of the file's clocks, its table and the model's name for each needed column.
         """
-        tables, errors = [], []
-        for options in saved_options.parse_candidates(self.options, self.saved):
+        attempts, errors = [], []
+        for options in saved_options.parse_candidates(given, self.saved):
             try:
-                table = saved_options.with_saved_roles(parse_table(file.path, options), self.saved)
+                tables = self.parse(file, options)
             except UserError as error:
                 errors.append(error)
                 continue
-            found = self.expected.find_channels(table, file)
-            if found or _is_timeline(table) or as_label_file(table, file):
-                return table, found
-            tables.append(table)
-        if not tables:
+            tables = [saved_options.with_saved_roles(table, self.saved) for table in tables]
+            parts = [(table, self.expected.find_channels(table, file)) for table in tables]
+            has_channels = any(found for _, found in parts)
+            if has_channels or _is_timeline(tables[0]) or as_label_file(tables[0], file):
+                return parts
+            attempts.append(parts)
+        if not attempts:
             raise errors[0]
-        return max(tables, key=lambda table: len(table.names)), {}
+        return max(attempts, key=lambda parts: len(parts[0][0].names))
+
+    def _read_parts(
+        self, file: SourceFile, parts: list[tuple[Table, dict[str, str]]], has_label_files: bool
+    ) -> Samples | LabelFile:
+        tables = [table for table, _ in parts]
+        channels = [name for _, found in parts for name in found.values()]
+        if _is_timeline(tables[0]):
+            return []
+        if not len(tables[0]):
+            return _skip_empty(file)
+        if not channels and (labels := as_label_file(tables[0], file)):
+            return labels
+        not_chosen = self.saved.files and not fits_any(items(self.saved.files), file.name)
+        if not channels and (file.sensor or not_chosen or file.path.parent in self.sensor_folders):
+            return []
+        if not file.sensor:
+            present = [prefixed(table.sensor, name) for table in tables for name in table.names]
+            self.expected.require_channels(file.path, channels, present)
+        elsewhere = self.is_labelled_elsewhere(file, tables, has_label_files)
+        self.broken_lines += tables[0].broken
+        samples = [self._read_blocks(table, found, elsewhere) for table, found in parts if found]
+        return _holding_ends(samples)
+
+    def _read_blocks(self, table: Table, found: dict[str, str], elsewhere: bool) -> list[Block]:
+        roles = find_roles(table, labelled_elsewhere=elsewhere, known=list(found))
+        check_one_sensor(table, roles)
+        roles.channels = in_axis_order(list(found))
+        table = saved_options.with_saved_time_unit(table, roles.time, self.expected)
+        if self.assumed_rate not in (0, 1, 1000) and not self.saved.rate:
+            check_time_is_not_a_counter(table, roles)
+        names = [found[column] for column in roles.channels]
+        blocks = read_blocks(table, roles)
+        return [replace(b, sensor=self.expected.rename(b.sensor, names)) for b in blocks]
+
+    def _with_model_channels(self, take: Take, file: SourceFile) -> Take:
+        sensor = take.sensors[0]
+        found = match_names(list(self.expected.units), sensor.channels)
+        self.expected.require_channels(file.path, found, sensor.channels)
+        sensor = sensor.with_columns(list(found.values()))
+        return replace(take, sensors=[self.expected.rename(sensor, list(found))])
 
 
 def _is_timeline(table: Table) -> bool:
@@ -288,13 +420,84 @@ def _is_timeline(table: Table) -> bool:
     return table.names[: len(TIMELINE_COLUMNS)] == TIMELINE_COLUMNS
 
 
-def _skip_empty(file: SourceFile) -> list[Block]:
+def _skip_empty(file: SourceFile) -> Samples:
     if file.path.stem.lower() != "annotation":  # Sensor Logger always writes this file.
         _log.warning("%s is left out, as it has no rows.", file.name)
     return []
 
 
-def _pair_sensors(by_sensor: Sequence[list[Block]]) -> list[list[Block]]:
+def _no_channels_error(table: Table) -> UserError:
+    return UserError(
+        f"{table.path}: none of its columns ({listing(table.names, 6)}) is a channel of numbers. "
+        "Check data.separator and data.channels, or leave the file out with data.exclude. A file "
+        "of labels needs the columns start,end,label or file,label."
+    )
+
+
+def _holding_ends(samples: Samples) -> Samples:
+    """The sensors of one file start and stop together, even if their first stamps differ."""
+    if len(samples) < 2:
+        return samples
+    return [[replace(b, sensor=replace(b.sensor, hold_ends=True)) for b in s] for s in samples]
+
+
+def _same_samples(a: Samples, b: Samples) -> bool:
+    def arrays(samples: Samples) -> list[np.ndarray]:
+        sensors = [block.sensor for blocks in samples for block in blocks]
+        return [x for s in sensors for x in (s.values, s.times) if x is not None]
+
+    ours, theirs = arrays(a), arrays(b)
+    same_units = [x[0].sensor.units for x in a] == [x[0].sensor.units for x in b]
+    equal = partial(np.array_equal, equal_nan=True)
+    return same_units and len(ours) == len(theirs) and all(map(equal, ours, theirs))
+
+
+def _without_orphans(groups: dict[str, Group]) -> dict[str, Group]:
+    """Leaves out files whose sensor most takes lack, and takes that lack a sensor which most have.
+
+    Other tables in a folder of sensor files, such as a phone's locations, are left out too.
+    """
+    with_sensors = [group for group in groups.values() if group[0][0].sensor]
+    counts = Counter(s for group in with_sensors for s in {file.sensor for file, _ in group})
+    usual = {sensor for sensor, count in counts.items() if 2 * count > len(with_sensors)}
+    kept = {
+        name: [(file, samples) for file, samples in group if file.sensor in usual]
+        for name, group in groups.items()
+        if usual and usual <= {file.sensor for file, _ in group}
+    }
+    if not kept:
+        return groups
+    folders = {file.path.parent for group in kept.values() for file, _ in group}
+    width = _channel_count(next(iter(kept.values())))
+    for name, group in groups.items():
+        file = group[0][0]
+        if not file.sensor and (file.path.parent not in folders or _channel_count(group) == width):
+            kept[name] = group
+    used = {file.name for group in kept.values() for file, _ in group}
+    if orphans := [f.name for group in groups.values() for f, _ in group if f.name not in used]:
+        _log.warning(
+            "These files are left out, because they do not make up a recording with the sensors "
+            "that most have (%s): %s.",
+            listing(sorted(usual)),
+            listing(orphans, 5),
+        )
+    return {name: kept[name] for name in groups if name in kept}
+
+
+def _channel_count(group: Group) -> int:
+    return sum(len(blocks[0].sensor.channels) for _, samples in group for blocks in samples)
+
+
+def _with_both_parts_or_none(by_file: list[tuple[SourceFile, list[Take]]]) -> list[Take]:
+    """`X_TRAIN.ts` without its `X_TEST.ts` is not an official split."""
+    takes = [take for _, found in by_file for take in found]
+    only_uea = all(file.path.suffix.lower() == ".ts" for file, _ in by_file)
+    if only_uea and len({take.part for take in takes}) == 1:
+        return [replace(take, part=None) for take in takes]
+    return takes
+
+
+def _pair_sensors(by_sensor: Samples) -> list[list[Block]]:
     """Returns the blocks of each take, one from each sensor, matched by their ids and order."""
     takes: dict[tuple[str, str, int], list[Block]] = defaultdict(list)
     for blocks in by_sensor:
@@ -322,4 +525,5 @@ def _to_take(name: str, file: SourceFile, blocks: Sequence[Block], *, only_file:
         sum((Counter(block.dropped) for block in blocks), Counter()),
         str(file.path),
         first.unused,
+        [name for block in blocks for name in block.useless],
     )

@@ -1,5 +1,6 @@
 """For prediction: applies the settings saved with a model to new files, as far as they fit."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UserError, listing
 from jaxhar.data.archive import visible_files
 from jaxhar.data.compatibility import lacking_channels
 from jaxhar.data.options import SECONDS_PER, ReadOptions, items
@@ -22,9 +23,19 @@ from jaxhar.data.table.names import (
     unique_names,
     usual_role,
 )
-from jaxhar.data.table.paths import TABLE_SUFFIXES, SourceFile, fits_any, path_fields, sensor_of
+from jaxhar.data.table.paths import (
+    TABLE_SUFFIXES,
+    SourceFile,
+    fits_any,
+    is_excluded,
+    path_fields,
+    sensor_of,
+)
 from jaxhar.data.table.takes import Sensor
 from jaxhar.data.table.time import holds_dates, stated_unit, usual_step
+from jaxhar.data.units import factor
+
+_log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -42,16 +53,18 @@ class Expected:
         classes: The model's classes.
         saved_options: How the training files were read, without the keys that the user now sets.
         rate: The rate in Hz to assume for a file without times, or 0 for none.
+        from_first_release: Whether release 0.1 trained the model. It took every table literally.
     """
 
     units: Mapping[str, str]
     classes: Collection[str]
     saved_options: ReadOptions
     rate: float
+    from_first_release: bool = False
 
     def find_channels(self, table: Table, file: SourceFile) -> dict[str, str]:
         """Maps each column that the model needs to the model's name for it, in its order."""
-        sensor = sensor_of(file.name, file.fields)[0]
+        sensor = table.sensor or sensor_of(file.name, file.fields)[0]
         names = [split_unit(name)[0] for name in table.names]
         with_sensor = unique_names(prefixed(sensor, name) for name in names)
         found = match_names(list(self.units), with_sensor, unique_names(names), table.names)
@@ -62,6 +75,17 @@ class Expected:
         units = [unit or self.units[name] for unit, name in zip(sensor.units, names, strict=True)]
         return replace(sensor, channels=tuple(names), units=tuple(units))
 
+    def fits_recording(self, sensor: Sensor) -> bool:
+        """Whether a model with these units and this rate may have been trained on the samples."""
+        pairs = zip(sensor.channels, sensor.units, strict=True)
+        if any(self.units[name] and not factor(unit, self.units[name]) for name, unit in pairs):
+            return False
+        step = 0.0 if sensor.times is None else usual_step(sensor.times)
+        rate = 1 / step if step else sensor.rate or self.saved_options.rate
+        if rate and self.saved_options.resample:
+            return True
+        return abs(rate - self.rate) <= 0.1 * self.rate
+
     def require_channels(
         self, place: object, found: Collection[str], present: Sequence[str]
     ) -> None:
@@ -70,7 +94,22 @@ class Expected:
             raise lacking_channels(place, missing, present)
 
 
-def fitting_globs(root: Path, globs: str) -> str:
+def fitting_file_choice(root: Path, options: ReadOptions, saved: ReadOptions) -> dict[str, str]:
+    """Returns `files` and `exclude`: the user's, or else the saved ones if they fit this folder."""
+    exclude = options.exclude
+    if saved.exclude and not exclude and root.is_dir():
+        names = [file.relative_to(root).as_posix() for file in visible_files(root)]
+        excluded = [name for name in names if is_excluded(saved.exclude, name)]
+        if 0 < len(excluded) < len(names):
+            exclude = saved.exclude
+            _log.warning(
+                "These files are left out, as in training: %s. Set data.exclude=none to keep them.",
+                listing(excluded, 5),
+            )
+    return {"files": options.files or _fitting_globs(root, saved.files), "exclude": exclude}
+
+
+def _fitting_globs(root: Path, globs: str) -> str:
     """Keeps the file names in `data.files` if they choose sensors or name an unusual format."""
     names = [PurePosixPath(glob).name for glob in items(globs)]
     files = [file.name for file in visible_files(root)]

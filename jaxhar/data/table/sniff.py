@@ -30,6 +30,7 @@ class Layout:
     first_row: int  # The index of the first line of data.
     width: int  # The usual number of cells in a row.
     numeric: frozenset[int]  # The columns that hold numbers or times.
+    filled_width: int  # `width` without the empty cells that a trailing separator makes.
 
 
 def split(line: str, separator: str) -> Row:
@@ -69,7 +70,10 @@ def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
     decimal = decimal_mark(cells) if any("," in cell for cell in cells) else _decimal_point(cells)
     preamble = tuple(line.rstrip("\n") for line in lines[:top])
     width = max(width, len(without_empty_end(header)))
-    return Layout(separator, decimal, preamble, (*header,), (*units,), first_row, width, numeric)
+    filled_width = max(len(without_empty_end(row)) for row in (header, *rows))
+    return Layout(
+        separator, decimal, preamble, (*header,), (*units,), first_row, width, numeric, filled_width
+    )
 
 
 def _decimal_point(cells: Row) -> str:

@@ -1,16 +1,25 @@
 """`Sensor` and `Take`, which hold samples before any cleaning, and how a table becomes them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.table.cells import Table
 from jaxhar.data.table.columns import Roles, changes, column_kind, counts_rows, possible_subjects
-from jaxhar.data.table.formats import implied_units, stated_rate
-from jaxhar.data.table.names import key, prefixed, split_unit, unique_names, usual_role
+from jaxhar.data.table.missing import read_channels, with_slow_channels_filled
+from jaxhar.data.table.names import (
+    is_packet_counter,
+    key,
+    prefixed,
+    split_unit,
+    unique_names,
+    usual_role,
+)
 from jaxhar.data.table.time import (
     DAY,
     epoch_unit,
@@ -19,6 +28,8 @@ from jaxhar.data.table.time import (
     seconds_per_tick,
     stated_unit,
     ticks_to_seconds,
+    usual_step,
+    utc_offsets,
 )
 
 
@@ -34,6 +45,8 @@ class Sensor:
         rate: The rate in Hz if there are no `times`. The default is `options.rate`.
         labels: `[rows]` of str, where "" means no label.
         frames: `[rows]` sample numbers if there are no `times`. Their jumps show gaps.
+        hold_ends: Whether its first and last values hold for one more period, so that a slow
+            sensor does not shorten the take's other sensors.
     """
 
     values: np.ndarray
@@ -43,6 +56,7 @@ class Sensor:
     rate: float | None = None
     labels: np.ndarray | None = None
     frames: np.ndarray | None = None
+    hold_ends: bool = False
 
     def with_columns(self, columns: list[int]) -> "Sensor":
         """Returns the sensor with only these channels, in this order."""
@@ -72,6 +86,7 @@ class Take:
         dropped: How many rows were left out already, by reason.
         origin: The file that messages should name. The default is `name`.
         unused: The values of columns that have no role but may identify the person.
+        useless: The channels that were left out because they have no usable values.
     """
 
     name: str
@@ -82,6 +97,7 @@ class Take:
     dropped: Mapping[str, int] = field(default_factory=dict)
     origin: str = ""
     unused: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    useless: Sequence[str] = ()
 
     @property
     def place(self) -> str:
@@ -99,26 +115,68 @@ class Block:
     dropped: Mapping[str, int]
     warnings: Sequence[str]
     unused: Mapping[str, frozenset[str]]
+    useless: Sequence[str]
+    utc_offsets: np.ndarray | None  # See `time.utc_offsets`.
+
+
+class _Clock(NamedTuple):
+    times: np.ndarray | None = None  # [rows] seconds
+    tick: float = 1.0  # Seconds for each unit of the time column.
+    utc_offsets: np.ndarray | None = None
 
 
 def read_blocks(table: Table, roles: Roles, prefix: str = "") -> list[Block]:
     """Splits a table wherever its subject or recording changes. `prefix` names the sensor."""
-    sensor, tick = _read_sensor(table, roles, prefix)
+    channels = read_channels(table, in_axis_order(roles.channels), roles.required)
+    names = unique_names(prefixed(prefix, split_unit(name)[0]) for name in channels.names)
+    units = tuple(table.units.get(name) or split_unit(name)[1] for name in channels.names)
+    useless = [prefixed(prefix, split_unit(n)[0]) for n in (*channels.empty, *roles.unreadable)]
+    counters = [name for name in roles.time if _only_counts_rows(table, name)]
+    clock = _read_clock(table, [name for name in roles.time if name not in counters])
+    times, frames = clock.times, None
+    if times is None:
+        packets = [n for n in roles.note if is_packet_counter(n) and not table.options.is_plain]
+        frames = _read_frames(table, [*counters, *roles.frame, *packets])
+    elif not table.options.is_plain:
+        times = _refine_coarse_stamps(times, channels.values)
+        if channels.placeholders is not None:  # Their time may be a placeholder too.
+            times = np.where(channels.placeholders & (times == 0), np.nan, times)
+    labels = _read_labels(table, roles.label[0]) if roles.label else None
+    sensor = Sensor(channels.values, names, times, units, table.rate, labels, frames)
     subjects = [_read_ids(table, name, "subject") for name in roles.subject]
     recordings = [_read_ids(table, name, "recording") for name in roles.recording]
-    restarts = table.restarts if sensor.times is None else ()
-    return [
-        Block(
-            sensor.with_rows(rows),
+    restarts = table.restarts if times is None else ()
+    groups = _row_groups([*subjects, *recordings], restarts, len(table))
+    warnings = [*table.notes, *roles.warnings, *channels.notes, *_rate_warning(table, times)]
+
+    def block(index: int, rows: slice | np.ndarray) -> Block:
+        part = sensor.with_rows(rows)
+        return Block(
+            replace(part, values=with_slow_channels_filled(part.values, part.times, channels.slow)),
             "/".join(ids[rows][0] for ids in subjects),
             "/".join(ids[rows][0] for ids in recordings),
-            tick,
+            clock.tick,
             {} if index else table.dropped,
-            roles.warnings,
+            warnings,
             {} if index else possible_subjects(table, roles),
+            useless,
+            None if clock.utc_offsets is None else clock.utc_offsets[rows],
         )
-        for index, rows in enumerate(_row_groups([*subjects, *recordings], restarts, len(table)))
-    ]
+
+    return [block(index, rows) for index, rows in enumerate(groups)]
+
+
+def check_time_is_not_a_counter(table: Table, roles: Roles) -> None:
+    """Refuses a time of 0, 1, 2, ... without a unit, which may be 1 Hz, 1000 Hz or row numbers."""
+    names = [name for name in roles.time if not re.search("step|ind|idx|frame|point", key(name))]
+    if table.rate or table.options.is_plain or not names:
+        return
+    if all(_only_counts_rows(table, name) for name in roles.time):
+        raise UserError(
+            f"{table.path}: column {names[0]!r} goes up by 1 a row, which does not tell its unit. "
+            "If it is a time, set data.time_unit to ms (1000 Hz) or s (1 Hz). If it numbers the "
+            "rows, set data.rate, or data.time_column=none if the rate is not known."
+        )
 
 
 def in_axis_order(channels: list[str]) -> list[str]:
@@ -156,19 +214,38 @@ def _row_groups(
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def _read_sensor(table: Table, roles: Roles, prefix: str) -> tuple[Sensor, float]:
-    """Returns all rows as one sensor, and the seconds in a unit of the time column."""
-    channels = in_axis_order(roles.channels)
-    described = [split_unit(name) for name in channels]
-    implied = implied_units(table, channels)
-    names = unique_names(prefixed(prefix, name) for name, _ in described)
-    units = tuple(unit or other for (_, unit), other in zip(described, implied, strict=True))
-    values = table.matrix(channels)
-    counters = [name for name in roles.time if _only_counts_rows(table, name)]
-    times, tick = _read_times(table, [name for name in roles.time if name not in counters])
-    frames = _read_frames(table, [*counters, *roles.frame]) if times is None else None
-    labels = _read_labels(table, roles.label[0]) if roles.label else None
-    return Sensor(values, names, times, units, stated_rate(table.preamble), labels, frames), tick
+def _rate_warning(table: Table, times: np.ndarray | None) -> list[str]:
+    """Warns if the rate that a file states is far from the one that its times show."""
+    if not table.rate or times is None or not (step := usual_step(times)):
+        return []
+    if 0.8 < step * table.rate < 1.25:
+        return []
+    return [
+        f"A file states a rate of {table.rate:g} Hz, but its times show {1 / step:.2g} Hz, and the "
+        "times are used. If they are wrong, set data.time_unit, or data.time_column=none."
+    ]
+
+
+def _refine_coarse_stamps(times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Recovers an even clock from stamps that are a little too coarse, as 1 ms is for 1600 Hz.
+
+    Where most rows share a stamp, `clock` spreads them out instead.
+    """
+    head = np.diff(times[:2000])
+    repeats = np.flatnonzero(head == 0)
+    if not 0.02 * len(head) < len(repeats) < 0.45 * len(head) or not (head > 0).any():
+        return times
+    if (values[repeats] == values[repeats + 1]).all(axis=1).mean() > 0.9:
+        return times  # The rows were written twice.
+    resolution, steps, refined = np.median(head[head > 0]), np.diff(times), times.copy()
+    jumps = np.flatnonzero(~((steps >= 0) & (steps < 1.5 * resolution))) + 1
+    for start, stop in pairwise([0, *jumps.tolist(), len(times)]):
+        if stop - start >= 20:
+            rows, elapsed = np.arange(stop - start), times[start:stop] - times[start]
+            line = np.polyval(np.polyfit(rows, elapsed, 1), rows)
+            if np.abs(line - elapsed).max() < resolution:
+                refined[start:stop] = times[start] + line - line[0]
+    return refined
 
 
 def _read_labels(table: Table, name: str) -> np.ndarray:
@@ -183,18 +260,23 @@ def _read_labels(table: Table, name: str) -> np.ndarray:
 
 def _only_counts_rows(table: Table, name: str) -> bool:
     """Whether a time column has no unit and just numbers the rows."""
-    if table.options.time_unit or stated_unit(name) or holds_dates(table, name):
+    if (
+        table.options.time_unit
+        or name in table.ticks
+        or stated_unit(name)
+        or holds_dates(table, name)
+    ):
         return False
     numbers = table.numbers(name)
     return counts_rows(numbers) and not epoch_unit(numbers)
 
 
-def _read_times(table: Table, names: list[str]) -> tuple[np.ndarray | None, float]:
-    """Returns `[rows]` seconds from the finest of the time columns, and the size of its unit."""
+def _read_clock(table: Table, names: list[str]) -> _Clock:
+    """Reads the finest of the time columns. Empty ones do not count."""
     if len(names) > 1:
         names = sorted(names, key=lambda name: _time_preference(table, name))
-    if not names:
-        return None, 1.0
+    if not names or table.raw(names[0]).null_count == len(table):
+        return _Clock()
     if dated := holds_dates(table, names[0]):
         times, tick = _with_date(table, read_seconds(table, names[0]), names[1:]), 1.0
     else:
@@ -203,8 +285,8 @@ def _read_times(table: Table, names: list[str]) -> tuple[np.ndarray | None, floa
         times = ticks_to_seconds(numbers, tick)
     table.check_filled(names[0], np.isnan(times))
     if dated and not np.nan_to_num(times % DAY).any():
-        return None, 1.0  # Dates without a time of day say nothing about the rate.
-    return times, tick
+        return _Clock()  # Dates without a time of day say nothing about the rate.
+    return _Clock(times, tick, utc_offsets(table, names[0], times))
 
 
 def _time_preference(table: Table, name: str) -> tuple[int, bool, int]:
@@ -229,5 +311,11 @@ def _read_frames(table: Table, names: list[str]) -> np.ndarray | None:
         if column_kind(table, name) == "number":
             numbers = table.numbers(name)
             if counts_rows(numbers) and np.isfinite(numbers).all():
-                return numbers
+                return numbers if table.options.is_plain else _unwrapped(numbers)
     return None
+
+
+def _unwrapped(counter: np.ndarray) -> np.ndarray:
+    """Undoes the overflows of a counter of 8 or 16 bits."""
+    period, steps = 2**8 if counter.max() < 2**8 else 2**16, np.diff(counter, prepend=counter[0])
+    return counter + period * np.cumsum((steps + period >= 1) & (steps + period <= 3))

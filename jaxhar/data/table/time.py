@@ -1,14 +1,14 @@
 """Converts a column of numbers, dates or times of day to seconds."""
 
 import re
-from datetime import date
+from datetime import date, datetime, tzinfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.options import SECONDS_PER, ReadOptions
+from jaxhar.data.options import SECONDS_PER, ReadOptions, parse_time_zone
 from jaxhar.data.table.cells import CellError, Column, Table, starts_with_numbers, trimmed
 from jaxhar.data.table.names import split_unit, words
 from jaxhar.data.units import known_unit
@@ -23,7 +23,8 @@ _SPREADSHEET_DAYS = (32_000, 73_000)  # The same years, as spreadsheets count da
 _DATE_AND_TIME = (
     r"(?i)^(?P<date>.*?)(?:(?:^|[ T_,]+)(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d))?(?:[.,:](?P<fraction>\d+))?\s*(?P<half>[AP]M)?"
-    r"\s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
+    r"\s*(?P<utc>Z|UTC|GMT)?"
+    r"\s*(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
 _DATE_LIKE = re.compile(r"\d:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{2,4}$|^\d+ [a-z]+ \d{4}$", re.I)
 _DATE_ORDERS = ("mdy", "dmy")
@@ -63,6 +64,39 @@ def holds_dates(table: Table, column: Column) -> bool:
     return 2 * sum(bool(_DATE_LIKE.search(cell.strip())) for cell in cells) > len(cells)
 
 
+def utc_offsets(table: Table, column: Column, seconds: np.ndarray) -> np.ndarray | None:
+    """Returns what to add to a column's `seconds` to get the local time.
+
+    Returns:
+        `[rows]` seconds, or None if the column holds local or elapsed times already. They are NaN
+        if it holds UTC and `data.time_zone` does not say where the data was recorded.
+    """
+    cells = table.raw(column)
+    zone = parse_time_zone(table.options.time_zone) if table.options.time_zone else None
+    offsets: np.ndarray | float = np.nan
+    if pa.types.is_temporal(cells.type):
+        if not (stated := getattr(cells.type, "tz", None)):
+            return None
+        zone = zone or parse_time_zone("" if stated in ("UTC", "+00:00") else stated)
+    elif holds_dates(table, column):
+        parts = _split_dates(pa.chunked_array([table.sample(column)]))
+        if not any(pc.any(pc.not_equal(_text(parts, g), "")).as_py() for g in ("utc", "sign")):
+            return None
+        if (found := _zone_seconds(parts)).any():
+            offsets = _zone_seconds(_split_dates(cells)) if np.ptp(found) else found[0]
+    elif epoch_unit(seconds[:1000]) != "s":
+        return None
+    return _offsets_in(zone, seconds) if zone else np.broadcast_to(offsets, seconds.shape)
+
+
+def _offsets_in(zone: tzinfo, seconds: np.ndarray) -> np.ndarray:
+    """Looks the offset up once for each quarter of an hour, as it changes with summer time."""
+    plausible = np.clip(np.nan_to_num(seconds), 0, _EPOCH_SECONDS[1])
+    quarters, rows = np.unique(plausible // 900, return_inverse=True)
+    offsets = (datetime.fromtimestamp(900 * quarter, zone).utcoffset() for quarter in quarters)
+    return np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])[rows]
+
+
 # Times as numbers. A tick is one unit of the column, such as a millisecond.
 
 
@@ -87,11 +121,13 @@ def epoch_unit(numbers: np.ndarray) -> str:
 def seconds_per_tick(
     table: Table, column: Column, numbers: np.ndarray, options: ReadOptions
 ) -> float:
-    """Takes the column's unit from the settings, else from its name, else from its `numbers`."""
+    """Takes the unit from the settings, the column's name, the file's rate or the `numbers`."""
     name = table.names[table.position(column)]
     step = usual_step(numbers)
-    unit = options.time_unit or stated_unit(name) or _likely_unit(numbers, step, options.rate)
-    if not unit:
+    unit = options.time_unit or stated_unit(name)
+    if not (unit or options.is_plain) and (tick := _stated_tick(table, name, numbers, step)):
+        return tick
+    if not (unit := unit or _likely_unit(numbers, step, options)):
         raise UserError(
             f"{table.path}: column {name!r} moves by {step:g} a row, which does not tell its unit. "
             "Set data.time_unit to s, ms, us or ns, or data.time_column=none with data.rate."
@@ -107,17 +143,28 @@ def usual_step(numbers: np.ndarray) -> float:
     return float(steps[steps <= 3 * np.quantile(steps[steps > 0], 0.9, method="lower")].mean())
 
 
-def _likely_unit(numbers: np.ndarray, step: float, rate: float) -> str:
+def _stated_tick(table: Table, name: str, numbers: np.ndarray, step: float) -> float | None:
+    """Returns the power of ten that gives the rate which the file states, or its format's tick."""
+    if table.rate and step >= 1 and not epoch_unit(numbers[:1000]):
+        exponent = -np.log10(step * table.rate)
+        if abs(exponent - round(exponent)) < 0.02 and -9 <= round(exponent) <= 0:
+            return 10.0 ** round(exponent)
+    return table.ticks.get(name)
+
+
+def _likely_unit(numbers: np.ndarray, step: float, options: ReadOptions) -> str:
     if not step:
         return epoch_unit(numbers) or "s"
     rates = {unit: 1 / (step * SECONDS_PER[unit]) for unit in _GUESSED_UNITS}
     usual = [unit for unit in rates if _USUAL_RATES[0] <= rates[unit] <= _USUAL_RATES[1]]
-    given = [unit for unit in rates if 0.5 < rate / rates[unit] < 2]
+    given = [unit for unit in rates if 0.5 < options.rate / rates[unit] < 2]
     if units := usual or given:
         return units[0]
     if _SPREADSHEET_DAYS[0] < np.nanmedian(numbers) < _SPREADSHEET_DAYS[1] and step < 2e-5:
         return "d"
-    return epoch_unit(numbers) or ("s" if 1e-4 <= step < 1 else "")
+    # Whole numbers that repeat may as well be milliseconds at over 1000 Hz as seconds.
+    is_ambiguous = not options.is_plain and not np.nan_to_num(numbers[:1000] % 1).any()
+    return epoch_unit(numbers) or ("s" if 1e-4 <= step < 1 and not is_ambiguous else "")
 
 
 # Dates and times of day
@@ -126,9 +173,8 @@ def _likely_unit(numbers: np.ndarray, step: float, rate: float) -> str:
 def _text_seconds(cells: pa.ChunkedArray, order: str) -> np.ndarray:
     if (seconds := _iso_seconds(cells)) is not None:
         return seconds
-    cells = trimmed(cells)
-    parts = pc.extract_regex(cells, _DATE_AND_TIME)
-    dates = pc.struct_field(parts, "date").fill_null("")
+    parts, cells = _split_dates(cells), trimmed(cells)
+    dates = _text(parts, "date")
     clock = _time_of_day(parts, cells)
     if pc.any(pc.not_equal(dates, "")).as_py():
         return _days(dates, cells, order) * DAY + clock
@@ -156,31 +202,43 @@ def _temporal_seconds(cells: pa.ChunkedArray) -> np.ndarray:
     return np.where(cells.is_null().to_numpy(), np.nan, whole + rest / per_second)
 
 
+def _split_dates(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns the groups of `_DATE_AND_TIME` in each cell."""
+    return pc.extract_regex(trimmed(cells), _DATE_AND_TIME)
+
+
+def _text(parts: pa.ChunkedArray, group: str) -> pa.ChunkedArray:
+    return pc.struct_field(parts, group).fill_null("")
+
+
+def _number(parts: pa.ChunkedArray, group: str, prefix: str = "0") -> np.ndarray:
+    digits = pc.binary_join_element_wise(prefix, _text(parts, group), "")
+    return pc.cast(digits, pa.float64()).to_numpy()
+
+
+def _zone_seconds(parts: pa.ChunkedArray) -> np.ndarray:
+    sign = np.where(pc.equal(_text(parts, "sign"), "-").to_numpy(), -1, 1)
+    return sign * (_number(parts, "zone_hour") * 3600 + _number(parts, "zone_minute") * 60)
+
+
 def _time_of_day(parts: pa.ChunkedArray, cells: pa.ChunkedArray) -> np.ndarray:
     """Returns `[rows]` seconds since midnight, from the groups of `_DATE_AND_TIME`."""
 
-    def text(name: str) -> pa.ChunkedArray:
-        return pc.struct_field(parts, name).fill_null("")
-
-    def number(name: str, prefix: str = "0") -> np.ndarray:
-        return pc.cast(pc.binary_join_element_wise(prefix, text(name), ""), pa.float64()).to_numpy()
-
     def equals(name: str, value: str) -> np.ndarray:
-        return pc.equal(pc.ascii_lower(text(name)), value).to_numpy()
+        return pc.equal(pc.ascii_lower(_text(parts, name)), value).to_numpy()
 
-    hour, minute, second = number("hour"), number("minute"), number("second")
+    hour, minute, second = (_number(parts, group) for group in ("hour", "minute", "second"))
     if (wrong := (minute > 59) | (second > 60)).any():
         raise _date_error(int(wrong.argmax()), cells)
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "pm"))
-    zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(equals("sign", "-"), -1, 1)
-    seconds = (hour * 60 + minute - zone) * 60 + second
+    seconds = (hour * 60 + minute) * 60 + second - _zone_seconds(parts)
     two_parts = equals("second", "") & equals("half", "") & equals("date", "") & ~equals("hour", "")
     if two_parts.any() and equals("fraction", "").all():
         row = int(two_parts.argmax())
         problem = f"{str(cells[row])!r} may be hours or minutes. Write it as h:mm:ss, or set "
         raise CellError(row, problem + "data.time_column=none and data.rate.")
     seconds = np.where(two_parts, hour * 60 + minute, seconds)  # 12:30.5 is minutes and seconds.
-    seconds += number("fraction", "0.")
+    seconds += _number(parts, "fraction", "0.")
     return np.where(cells.is_null().to_numpy(), np.nan, seconds)
 
 

@@ -1,0 +1,146 @@
+"""Reads a table's channels, and tells measurements from empty columns and placeholders."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxhar.core.errors import UserError, listing
+from jaxhar.data.table.cells import Table
+from jaxhar.data.table.names import has_axis
+
+_EMPTY_SHARE = 0.9  # A column that lacks this much, and not at regular intervals, is left out.
+_SLOW_SHARE = 0.3  # One that lacks this much at regular intervals was sampled more slowly.
+_SLOW_HOLE = 2.5  # The longest hole to fill in a slow channel, in its own periods.
+_JUDGED_ROWS = 20_000
+_PLACEHOLDER_NOTE = (
+    "Rows in which every axis is exactly 0 are read as missing, because devices write them while "
+    "they sleep and pose trackers when they see nobody. To keep them, set data.format=plain."
+)
+
+
+class Channels(NamedTuple):
+    """The channels of one table."""
+
+    names: list[str]
+    values: np.ndarray  # [rows, channels] float32, NaN where missing.
+    empty: list[str]  # The columns that were left out.
+    slow: dict[int, int]  # For each slow channel, the longest hole to fill, in rows.
+    placeholders: np.ndarray | None  # [rows] mask of the rows of zeros, if there are any.
+
+    @property
+    def notes(self) -> list[str]:
+        return [] if self.placeholders is None else [_PLACEHOLDER_NOTE]
+
+
+def read_channels(table: Table, names: list[str], required: Collection[str]) -> Channels:
+    """Reads these columns. Those that are almost empty are left out, unless they are `required`."""
+    options = table.options
+    values = replace(table, options=replace(options, max_missing=1.0)).matrix(names)
+    missing = np.isnan(values)
+    empty, holed, slow = [], [], {}
+    for column in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
+        name, count = names[column], int(missing[:, column].sum())
+        too_many = count > max(2, options.max_missing * len(table)) or count == len(table)
+        if not options.is_plain and (hole := _longest_regular_hole(missing[:, column])):
+            slow[name] = hole
+        elif too_many and count >= _EMPTY_SHARE * len(table) and name not in required:
+            empty.append(name)
+        elif too_many and options.max_missing < 1:
+            holed.append(name)
+    if len(empty) == len(names):
+        raise UserError(
+            f"{table.path}: no channel has values, as {listing(names, 6)} are empty. Export the "
+            "recording again, or leave the file out with data.exclude."
+        )
+    if holed:
+        raise _holes_error(table, holed, missing[:, names.index(holed[0])])
+    if empty:
+        kept = [column for column, name in enumerate(names) if name not in empty]
+        names, values = [names[column] for column in kept], values[:, kept]
+    placeholders = None
+    if not options.is_plain:
+        _check_first_rows(table, names, values)
+        axes = [column for column, name in enumerate(names) if has_axis(name)]
+        axes = axes if len(axes) > 1 else list(range(len(names) if len(names) > 2 else 0))
+        if (placeholders := _placeholder_rows(values, axes)) is not None:
+            values[np.ix_(placeholders, axes)] = np.nan
+    by_column = {names.index(name): hole for name, hole in slow.items()}
+    return Channels(names, values, empty, by_column, placeholders)
+
+
+def _holes_error(table: Table, names: list[str], first_missing: np.ndarray) -> UserError:
+    others = f" The same goes for {listing(names[1:])}." if names[1:] else ""
+    return UserError(
+        f"{table.place(int(first_missing.argmax()), names[0])}: this is the first of "
+        f"{first_missing.sum():,} missing values in {len(table):,} rows.{others} Leave such "
+        "columns out with data.ignore, or raise data.max_missing to read only the rows that have "
+        "them."
+    )
+
+
+def _longest_regular_hole(missing: np.ndarray) -> int:
+    """Returns the longest hole to fill if a column is filled at regular intervals, or else 0."""
+    filled = np.flatnonzero(~missing)
+    if len(filled) < 3 or missing.mean() <= _SLOW_SHARE:
+        return 0
+    spacing = np.diff(filled)
+    period = np.quantile(spacing, 0.75, method="lower")
+    longest = int(_SLOW_HOLE * period)
+    covered = spacing[spacing <= longest].sum() + 2 * period
+    return longest if period > 1 and covered >= (1 - _SLOW_SHARE) * len(missing) else 0
+
+
+def with_slow_channels_filled(
+    values: np.ndarray, times: np.ndarray | None, slow: Mapping[int, int]
+) -> np.ndarray:
+    """Interpolates slow channels between their samples, and holds their first and last values."""
+    if not slow:
+        return values
+    values, rows = values.copy(), np.arange(len(values))
+    clock = times if times is not None and (np.diff(times) > 0).all() else rows
+    for column, longest in slow.items():
+        if len(known := np.flatnonzero(np.isfinite(values[:, column]))):
+            bounds, after = np.r_[-1, known, len(rows)], np.searchsorted(known, rows)
+            fill = np.isnan(values[:, column]) & (bounds[after + 1] - bounds[after] <= longest)
+            values[fill, column] = np.interp(clock[fill], clock[known], values[known, column])
+    return values
+
+
+def _placeholder_rows(values: np.ndarray, axes: list[int]) -> np.ndarray | None:
+    """Marks rows of exact zeros, unless the signal itself comes near zero, as counts do at rest."""
+    if not axes or not len(rows := np.flatnonzero(values[:, axes[0]] == 0)):
+        return None
+    zero = np.zeros(len(values), bool)
+    zero[rows[(values[np.ix_(rows, axes)] == 0).all(axis=1)]] = True
+    if not zero.any():
+        return None
+    others = np.nan_to_num(values[np.ix_(np.flatnonzero(~zero)[:_JUDGED_ROWS], axes)]).astype(float)
+    others = others[others.any(axis=1)]
+    if len(others) < 10:
+        return None
+    sizes = np.abs(others).max(axis=1)
+    if (sizes < 0.1 * np.median(sizes)).mean() > 0.01:
+        return None
+    # A signal may pass through zero, but it does not stay there or jump to it.
+    usual_step = np.median(np.abs(np.diff(others, axis=0)).max(axis=1))
+    if np.quantile(sizes, 0.01) <= 4 * usual_step:
+        inside = np.r_[False, zero[:-2] & zero[1:-1] & zero[2:], False]
+        zero = inside | np.roll(inside, 1) | np.roll(inside, -1)
+    return zero if zero.any() else None
+
+
+def _check_first_rows(table: Table, names: list[str], values: np.ndarray) -> None:
+    """Refuses metadata that looks like a row of samples, such as a start time."""
+    first = np.nan_to_num(np.abs(values[:3]))
+    if len(values) < 20 or first.max() < 1e5:
+        return
+    rest = np.nan_to_num(np.abs(values[3:])).max(axis=0).astype(float)
+    if (odd := (first >= 1e5) & (first > 1e4 * rest) & (rest > 0)).any():
+        row, column = np.argwhere(odd)[0].tolist()
+        raise UserError(
+            f"{table.place(row, names[column])}: {values[row, column]:.6g} is far larger than any "
+            "later value, so this row seems to hold metadata. Delete the rows that are not "
+            "samples. If it is a sample, set data.format=plain."
+        )
