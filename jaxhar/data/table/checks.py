@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing, suggestion
-from jaxhar.data.joint_names import joint_columns
+from jaxhar.data.channels import joint_columns
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.table.columns import changes, is_whole
 from jaxhar.data.table.names import has_axis, key, selects, split_unit

@@ -33,7 +33,7 @@ from jaxhar.data.table.paths import (
 )
 from jaxhar.data.table.takes import Sensor
 from jaxhar.data.table.time import holds_dates, stated_unit, usual_step
-from jaxhar.data.units import factor
+from jaxhar.data.units import conversion_factor
 
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,10 @@ class Expected:
     def fits_recording(self, sensor: Sensor) -> bool:
         """Whether a model with these units and this rate may have been trained on the samples."""
         pairs = zip(sensor.channels, sensor.units, strict=True)
-        if any(self.units[name] and not factor(unit, self.units[name]) for name, unit in pairs):
+        if any(
+            self.units[name] and not conversion_factor(unit, self.units[name])
+            for name, unit in pairs
+        ):
             return False
         step = 0.0 if sensor.times is None else usual_step(sensor.times)
         rate = 1 / step if step else sensor.rate or self.saved_options.rate
