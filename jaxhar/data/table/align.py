@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.recording import Recording, Run, Stream, label_runs
+from jaxhar.data.recording import OriginalRows, Recording, Run, Stream, label_runs
 from jaxhar.data.resample import interpolate, resample
 from jaxhar.data.table.cells import MAX_CELLS, MAX_RATE_RATIO, check_limit
 from jaxhar.data.table.clock import Span, nearest, unbroken_spans
@@ -348,19 +348,31 @@ def _to_stream(
     start = float(lead.rows.times[np.searchsorted(lead.rows.times, start)])
     drift = len(lead.rows.times) * abs(grid_rate / lead.rate - 1)  # In samples, at the end.
     if len(overlap) == 1 and lead.even and drift <= 0.5:
-        values, labels = lead.rows.values, lead.rows.labels
+        values, labels, original = lead.rows.values, lead.rows.labels, None
     else:
         count = math.floor((end - start) * grid_rate + 1e-3) + 1
         cells = count * len(channels.names)
         check_limit(take.place, cells, MAX_CELLS, "values at this rate", "Lower data.resample.")
         values = np.hstack([_on_grid(s, start, count, grid_rate, take.place) for s in overlap])
         labels = _labels_at(overlap, start + np.arange(count) / grid_rate)
+        original = _original_rows(take, overlap, channels, start, end)
     if take.label:
         runs: tuple[Run, ...] = (Run(0, len(values), take.label),)
     else:
         runs = () if labels is None else label_runs(labels)
     values, fastest = channels.arrange(take, values), rate and max(s.rate for s in overlap)
-    return start, Stream(values, channels.names, rate, channels.units, fastest), runs
+    return start, Stream(values, channels.names, rate, channels.units, fastest, original), runs
+
+
+def _original_rows(
+    take: Take, overlap: Overlap, channels: _Channels, start: float, end: float
+) -> OriginalRows:
+    """Returns the rows before interpolation, by which copies of a file can be recognised."""
+    lead, *others = (span.rows for span in overlap)
+    lead = lead.pick(slice(lead.times.searchsorted(start), lead.times.searchsorted(end, "right")))
+    values = [lead.values, *(rows.values[nearest(rows.times, lead.times)] for rows in others)]
+    joined = np.hstack(values) if others else lead.values
+    return OriginalRows(lead.times - start, channels.arrange(take, joined))
 
 
 def _labels_at(overlap: Overlap, times: np.ndarray) -> np.ndarray | None:

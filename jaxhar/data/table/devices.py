@@ -74,8 +74,8 @@ def _decoding(path: Path) -> Iterator[None]:
         raise
     except BaseException as error:  # A panic in a library written in Rust is no `Exception`.
         raise UserError(
-            f"{path} cannot be read as {_DESCRIPTIONS[path.suffix.lower()]} ({reason(error)}). "
-            "Copy it again, or export it as CSV."
+            f"{path} cannot be read as {_DESCRIPTIONS[path.suffix.lower()]} "
+            f"({reason(Exception(error))}). Copy it again, or export it as CSV."
         ) from None
 
 
@@ -155,7 +155,8 @@ def _ntu_skeleton(path: Path) -> Decoded:
         for _ in range(int(next(lines))):
             body = next(lines).split()[0]
             joints = [line.split()[:3] for line in islice(lines, int(next(lines)))]
-            bodies.setdefault(body, {})[frame] = np.float32(joints).reshape(len(_NTU_JOINTS), 3)
+            positions = np.array(joints, np.float32).reshape(len(_NTU_JOINTS), 3)
+            bodies.setdefault(body, {})[frame] = positions
     if not bodies:
         return Decoded({})
     main = max(bodies.values(), key=lambda seen: (len(seen), np.var([*seen.values()], 0).sum()))

@@ -1,6 +1,6 @@
 """The exports of particular devices, apps and tools, each declared in a few lines.
 
-To add one, append an `Export` to `EXPORTS` and a small file to `tests/data/table/exports.py`.
+To add one, append an `Export` to `EXPORTS` and a small file to `tests/data/table/test_formats.py`.
 """
 
 import csv

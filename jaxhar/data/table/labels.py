@@ -247,7 +247,9 @@ def _match_files(
         found = ((f, f.rows_for(take.subject or "", _aliases(source, block))) for f in candidates)
         # A file that is named after the samples and has only one id need not spell it like them.
         named = (f for f in by_name[_base_name(source.take)] if len(f.rows) == 1)
-        fallback = ((f, *f.rows.values()) for f in named if not (take.subject or block.recording))
+        fallback = (
+            (f, min(f.rows.values())) for f in named if not (take.subject or block.recording)
+        )
         yield next(((file, rows) for file, rows in chain(found, fallback) if rows), None)
 
 

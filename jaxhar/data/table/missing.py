@@ -65,7 +65,7 @@ def read_channels(table: Table, names: list[str], required: Collection[str]) -> 
         axes = [column for column, name in enumerate(names) if has_axis(name)]
         axes = axes if len(axes) > 1 else list(range(len(names) if len(names) > 2 else 0))
         if (placeholders := _placeholder_rows(values, axes)) is not None:
-            values[np.ix_(placeholders, axes)] = np.nan
+            values[np.flatnonzero(placeholders)[:, None], axes] = np.nan
     by_column = {names.index(name): hole for name, hole in slow.items()}
     return Channels(names, values, empty, by_column, placeholders)
 
@@ -113,10 +113,10 @@ def _placeholder_rows(values: np.ndarray, axes: list[int]) -> np.ndarray | None:
     if not axes or not len(rows := np.flatnonzero(values[:, axes[0]] == 0)):
         return None
     zero = np.zeros(len(values), bool)
-    zero[rows[(values[np.ix_(rows, axes)] == 0).all(axis=1)]] = True
+    zero[rows[(values[rows[:, None], axes] == 0).all(axis=1)]] = True
     if not zero.any():
         return None
-    others = np.nan_to_num(values[np.ix_(np.flatnonzero(~zero)[:_JUDGED_ROWS], axes)]).astype(float)
+    others = np.nan_to_num(values[np.flatnonzero(~zero)[:_JUDGED_ROWS, None], axes]).astype(float)
     others = others[others.any(axis=1)]
     if len(others) < 10:
         return None

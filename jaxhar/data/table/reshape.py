@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -95,8 +95,8 @@ def _distinguishing_prefixes(
     names = [header[index] for index in repeated]
     prefixes = [""] * len(names)
     for row in reversed(above):
-        spanning = list(accumulate(row, lambda left, cell: cell or left))
-        cells = [spanning[index] for index in repeated]
+        # A cell spans the empty ones to its right.
+        cells = [next(filter(None, row[index::-1]), "") for index in repeated]
         if not all(cells) or any(map(is_number, cells)):
             continue
         if len(set(names)) < len(names):

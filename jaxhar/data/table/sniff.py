@@ -63,6 +63,8 @@ def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
     sample = body[len(body) // 2 :][-_SAMPLE_ROWS:]
     separator = {"tab": "\t", "space": SPACES}.get(separator, separator) or _separator(sample)
     rows = [split(line, separator) for line in sample]
+    if separator == SPACES and max(map(len, rows)) == 1 and _is_value(body[0].strip()):
+        separator = "\t"  # A single column, whose first cell may be a date with a space in it.
     numeric = _numeric_columns(rows)
     width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
     top, header, units, first_row = _find_header(lines, separator, numeric, width)

@@ -28,6 +28,16 @@ def write(tmp_path):
 
 
 @pytest.fixture
+def lines():
+    """Joins columns into lines of text, with no header."""
+
+    def lines(*columns, separator=",", end="\n"):
+        return "".join(separator.join(map(str, row)) + end for row in zip(*columns, strict=True))
+
+    return lines
+
+
+@pytest.fixture
 def xyz(values):
     return dict(zip("xyz", values.T, strict=True))
 

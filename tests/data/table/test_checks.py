@@ -28,3 +28,15 @@ def test_people_that_go_unused_are_pointed_out(write, read, xyz, caplog):
 def test_choosing_channels_does_not_hide_the_people(read, xyz, caplog, people):
     read({"vp": np.repeat(people, 30), **xyz, "label": ["sit"] * 60}, channels="x,y")
     assert "may name the people: 'vp'" in caplog.text
+
+
+def test_points_without_a_skeletons_names_are_pointed_out(read, caplog):
+    def points(names):
+        rng = np.random.default_rng(0)
+        return {f"{name}_{axis}": rng.normal(size=30) for name in names for axis in "xy"}
+
+    read(points([*(f"joint{n}" for n in range(8)), "left_hip"]))
+    read(points(f"imu{n}_acc" for n in range(9)))
+    assert not caplog.text
+    read(points(f"joint{n}" for n in range(9)))
+    assert "look like joints" in caplog.text

@@ -121,10 +121,12 @@ def test_names_for_a_file_without_a_header(read, xyz):
         ({"Proband": np.repeat(["Ann", "Bo"], 30)}, r"'Proband'.*data\.subject_column"),
         ({"VP": np.repeat([7, 3], 30)}, r"'VP' \(7, 3\).*data\.subject_column"),
         ({"activity": np.repeat(["a", "b"], 30)}, r"differ.*data\.label_column"),
-        ({"sensor": ["acc", "gyro"] * 30}, "different sensors"),
+        ({"sensor": np.repeat(["A", "B"], 30)}, "different sensors"),
         ({"subject": ["s1", *[""] * 59]}, "line 3, column 'subject': the subject is missing"),
-        ({"emg": [0.5, *[""] * 59]}, r"line 3, column 'emg'.*59 missing.*data\.ignore"),
-        ({"emg": [""] * 60}, r"'emg'.*60 missing"),
+        (
+            {"emg": [*ROWS[:20] % 7 / 2, *[""] * 40]},
+            r"line 22, column 'emg'.*40 missing.*data\.ignore",
+        ),
         ({"emg": [f"{n % 7} mV" for n in ROWS]}, "'0 mV' is not a number"),
         ({"emg": ["error", 0.5, "error"] * 20}, "line 2, column 'emg': 'error' is not a number"),
     ],
@@ -171,3 +173,28 @@ def test_units_come_from_headers_or_the_setting(read, values):
 def test_frame_numbers_show_joins_and_gaps(read, xyz):
     recordings = read({"frame": [*range(20), *range(20), *range(100, 120)], **xyz})
     assert [(r.start, len(r.first.values)) for r in recordings] == [(0, 20), (20, 20), (120, 20)]
+
+
+def test_a_still_axis_of_raw_counts_is_neither_an_id_nor_a_label(read):
+    still, moving = 12 + (ROWS == 20) + (ROWS == 45), ROWS * 7 % 11
+    (recording,) = read({1: still, 2: moving, 3: still + 30}, header=False)
+    np.testing.assert_array_equal(recording.first.values.T, [still, moving, still + 30])
+    assert not recording.runs
+
+
+def test_several_columns_of_classes_need_a_choice_and_none_becomes_a_channel(read, xyz):
+    columns = {**xyz, 4: ROWS // 20, 5: 100 + ROWS // 15 % 2, 6: ROWS // 12 * 7 % 4}
+    with pytest.raises(UserError, match=r"column_4 \(0, 1, 2\), column_5.*data\.null_labels=0"):
+        read(columns, header=False)
+    (recording,) = read(columns, header=False, label_column="column_4", null_labels="0")
+    assert (len(recording.first.channels), recording.runs) == (3, ((20, 40, "1"), (40, 60, "2")))
+
+
+def test_a_rounded_clock_without_a_name_is_not_a_channel(read, xyz):
+    (recording,) = read({**xyz, "q": (ROWS / 150).round(3)})
+    assert (recording.first.channels, round(recording.first.rate)) == (("x", "y", "z"), 150)
+
+
+def test_leading_zeros_do_not_make_a_second_person(read, xyz):
+    recordings = read({"subject": np.repeat(["P1", "p01", "P10", "1.01", "1.1"], 12), **xyz})
+    assert [recording.subject for recording in recordings] == ["P1", "P10", "1.01", "1.1"]

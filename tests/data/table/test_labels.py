@@ -28,7 +28,6 @@ RUNS = ((10, 30, "walk"), (40, 60, "sit"))
         (TIMES, "onset,duration,label\n1,2,walk\n4,2,sit"),
         (TIMES, "start (s),duration (ms),label\n1,2000,walk\n4,2000,sit"),
         (TIMES, "start_frame,end_frame,label\n10,30,walk\n40,60,sit"),
-        (np.arange(60), "start,end,label\n10,30,walk\n40,60,sit"),
     ],
 )
 def test_intervals_label_the_rows(write, read, xyz, times, intervals):
@@ -107,3 +106,83 @@ def test_intervals_that_start_before_the_clock_get_a_warning(write, read, xyz, c
     write("start,end,label\n0,3,walk\n3,6,sit", "labels.csv")
     read()
     assert "cover only 67%" in caplog.text
+
+
+def test_intervals_count_samples_where_there_is_no_time(write, read, xyz):
+    write({"frame": np.arange(60), **xyz}, "walk.csv")
+    write("start,end,label\n10,30,walk\n40,60,sit", "labels.csv")
+    assert read()[0].runs == RUNS
+
+
+def minutes_from(start, suffix=""):
+    """Three hours of stamps, three minutes apart."""
+    return [f"{moment}{suffix}" for moment in np.datetime64(start) + 180 * np.arange(60)]
+
+
+LOCAL = "2024-01-10T09:00:00"
+UTC_SECONDS = 1_704_873_600 + 180 * np.arange(60)  # The same moments in Berlin.
+DATED = "2024-01-10 09:00:00,2024-01-10 10:00:00,walk\n2024-01-10 10:00:00,2024-01-10 12:00:00,sit"
+TIMES_OF_DAY = "09:00:00,10:00:00,walk\n10:00:00,12:00:00,sit"
+IN_UTC = "1704873600,1704877200,walk\n1704877200,1704884400,sit"
+HOURS = ((0, 20, "walk"), (20, 60, "sit"))
+
+
+@pytest.mark.parametrize(
+    ("times", "rows"),
+    [
+        (minutes_from(LOCAL, "+01:00"), DATED),
+        (minutes_from(LOCAL, "-05:00"), TIMES_OF_DAY),
+        (minutes_from(LOCAL, "+01:00"), IN_UTC),
+        (minutes_from(LOCAL), DATED.replace(":00,", ":00+01:00,")),
+        (minutes_from(LOCAL), TIMES_OF_DAY),
+        (minutes_from("2024-01-10T23:00:00"), "23:00:00,00:00:00,walk\n00:00:00,02:00:00,sit"),
+        (minutes_from("2024-01-10T22:30:00"), "23:30:00,01:30:00,sit\n22:30:00,23:30:00,walk"),
+        (minutes_from("2024-01-10T23:00:00"), "00:00:00,01:00:00,walk\n01:00:00,03:00:00,sit"),
+        (UTC_SECONDS, "00:00:00,01:00:00,walk\n01:00:00,03:00:00,sit"),
+    ],
+)
+def test_labels_are_not_shifted_by_zones_or_midnight(write, read, xyz, times, rows):
+    write({"time (s)": times, **xyz})
+    write(f"start,end,label\n{rows}", "labels.csv")
+    assert read()[0].runs == HOURS
+
+
+@pytest.mark.parametrize(
+    ("times", "rows"),
+    [
+        (UTC_SECONDS, DATED),
+        (UTC_SECONDS, TIMES_OF_DAY),
+        (minutes_from("2024-01-10T08:00:00", "Z"), DATED),
+        (minutes_from(LOCAL), IN_UTC),
+    ],
+)
+def test_an_unknown_zone_is_asked_for(write, read, xyz, times, rows):
+    write({"time (s)": times, **xyz})
+    write(f"start,end,label\n{rows}", "labels.csv")
+    with pytest.raises(UserError, match=r"data\.time_zone"):
+        read()
+    assert read(time_zone="Europe/Berlin")[0].runs == read(time_zone="+01:00")[0].runs == HOURS
+
+
+def test_a_diary_follows_the_change_to_summer_time(write, read, xyz):
+    times = minutes_from("2024-03-31T01:00:00", "+01:00")[:20]
+    write({"time": times + minutes_from("2024-03-31T03:00:00", "+02:00")[:40], **xyz})
+    write("start,end,label\n01:00:00,02:00:00,walk\n03:00:00,05:00:00,sit", "labels.csv")
+    assert read()[0].runs == HOURS
+
+
+def test_null_labels_and_a_class_for_unlabelled_time(write, read, xyz):
+    write({**xyz, "label": np.repeat(["0", "walk", "", "Null"], 15)}, "a.csv")
+    write(xyz, "b.csv")
+    assert read(null_labels="0.0,null")[0].runs == ((15, 30, "walk"),)
+    labelled, without_labels = read(null_labels="0,null", unlabelled_class="other")
+    assert labelled.runs == ((0, 15, "other"), (15, 30, "walk"), (30, 60, "other"))
+    assert without_labels.runs == ()
+
+
+def test_a_broken_line_of_labels_is_never_skipped(write, read, xyz):
+    write({"time": TIMES, **xyz})
+    rows = [f"{n / 10},{(n + 1) / 10},walk" for n in range(50)]
+    write("\n".join(["start,end,label", *rows[:9], "1,2,3,sit", *rows[9:]]), "labels.csv")
+    with pytest.raises(UserError, match="line 11: has 4 cells"):
+        read()

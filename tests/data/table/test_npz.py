@@ -82,3 +82,24 @@ def test_a_damaged_file_is_named(read, write, at):
     path.write_bytes(content)
     with pytest.raises(UserError, match=r"w\.npz: cannot be read"):
         read()
+
+
+def test_uea_files_give_windows_and_their_official_split(write, read):
+    def text(windows, labels):
+        cases = (":".join(",".join(map(str, row)) for row in window.T) for window in windows)
+        lines = [f"{case}:{label}" for case, label in zip(cases, labels, strict=True)]
+        return "\n".join(["# Moves", "@problemName Moves", "@classLabel true a b", "@data", *lines])
+
+    write(text(X[:3], "aba"), "Moves_TRAIN.ts")
+    recordings = read()
+    np.testing.assert_array_equal([r.first.values for r in recordings], X[:3])
+    assert [(r.runs[0].label, r.part) for r in recordings] == [
+        ("a", None),
+        ("b", None),
+        ("a", None),
+    ]
+    write(text(X[3:], "b"), "Moves_TEST.ts")
+    assert [r.part for r in read()] == ["test", "train", "train", "train"]
+    write(text(X[3:], "b").replace(",", ",x", 1), "Moves_TEST.ts")
+    with pytest.raises(UserError, match=r"Moves_TEST\.ts, line 5 cannot be read"):
+        read()

@@ -77,8 +77,6 @@ def test_every_way_of_saving_gives_the_same_arrays(read, plain, values, change):
         ("0.9,1,-inf,3,sit", r"line 50, column 'y': -inf is infinite"),
         ("0.9,1,1e99,3,sit", r"line 50, column 'y': 1e99 is infinite or too large"),
         ("#DIV/0!,1,2,3,sit", r"line 50, column 'time': '#DIV/0!' is not"),
-        ("0.9,1,sit", r"line 50: has 3 cells"),
-        ("0.9,1,2,3,4,sit", r"line 50: has 6 cells"),
         ('0.9,1,2,3,"sit', r"line 50: a quote opens"),
         ('0.9,1,"2,3,sit', r"line 50: a quote opens"),
     ],
@@ -92,6 +90,31 @@ def test_a_fault_is_placed_on_its_line(read, plain, monkeypatch, line, message, 
     lines[49] = line
     with pytest.raises(UserError, match=rf"data\.csv, {message}"):
         read("\n".join(lines))
+
+
+@pytest.mark.parametrize(("line", "cells"), [("0.9,1,sit", 3), ("0.9,1,2,3,4,sit", 6)])
+def test_a_few_broken_lines_are_left_out_but_many_are_refused(
+    read, write, plain, values, caplog, line, cells
+):
+    lines = plain.splitlines()
+    lines[10:10] = lines[30:30] = [line]
+    (recording,) = read("\n".join(lines))
+    np.testing.assert_array_equal(recording.first.values, values.astype(np.float32))
+    assert recording.dropped == {"broken line": 2}
+    (note,) = caplog.messages
+    assert "data.csv, line 11, " in note
+    assert "data.csv, line 31." in note
+    with pytest.raises(UserError, match=f"line 11: has {cells} cells"):
+        parse_table(write("\n".join(lines)))
+    lines[10:10] = [line] * 2
+    with pytest.raises(UserError, match=f"line 11: has {cells} cells"):
+        read("\n".join(lines))
+
+
+def test_a_last_row_without_the_trailing_separator_is_complete(read, write, xyz):
+    text = write(xyz).read_text().replace("\n", ",\n").rstrip(",\n")
+    (recording,) = read(text)
+    assert (len(recording.first.values), recording.dropped) == (60, {})
 
 
 def test_a_file_cut_short_loses_its_last_line_and_gains_no_class(read, plain):
@@ -207,7 +230,10 @@ def test_parquet_keeps_its_types(tmp_path, xyz, values):
         read_table(path)
 
 
-@pytest.mark.parametrize("options", [{"rate": -1.0}, {"gap": np.nan}, {"time_unit": "weeks"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"rate": -1.0}, {"gap": np.nan}, {"time_unit": "weeks"}, {"time_zone": "Mars/Olympus"}],
+)
 def test_settings_are_checked(options):
     with pytest.raises(UserError, match=rf"data\.{next(iter(options))} is"):
         ReadOptions(**options)

@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
@@ -60,4 +61,31 @@ def test_data_in_other_formats_is_named(write, read, xyz, caplog):
     for name in ("s1.xlsx", "s2.XLSX", "s3.mat", "photo.jpg", "metadata.json"):
         write("?", name)
     read()
-    assert "is not read: s2.XLSX, s3.mat." in caplog.text
+    assert "is not read: s3.mat." in caplog.text
+    assert "another format: s2.XLSX." in caplog.text
+
+
+@pytest.mark.parametrize("glob", ["b*", "old", "old/", "old/**", "b.csv,c.csv"])
+def test_files_and_folders_can_be_excluded(write, read, xyz, glob):
+    write(xyz, "a.csv")
+    write("not a table", "old/b.csv")
+    assert [recording.name for recording in read(exclude=glob)] == ["a.csv"]
+
+
+def test_logs_are_read_only_where_there_are_no_tables(write, read, xyz):
+    write(xyz, "run.log")
+    assert [recording.name for recording in read()] == ["run.log"]
+    write(xyz, "a.csv")
+    assert [recording.name for recording in read()] == ["a.csv"]
+
+
+def test_sensor_files_pair_although_their_names_give_different_rates(write, read, xyz):
+    for sensor, rate in [("Accelerometer", 12.5), ("Gyroscope", 25)]:
+        write({"time": np.arange(60) / rate, **xyz}, f"A-squat_{sensor}_{rate:.3f}Hz_1.4.4.csv")
+    (recording,) = read(pattern="{subject}-{label}_*")
+    assert recording.first.channels[::3] == ("accelerometer_x", "gyroscope_x")
+    assert (recording.subject, recording.runs, recording.first.rate) == (
+        "A",
+        ((0, 60, "squat"),),
+        25,
+    )

@@ -86,9 +86,38 @@ def test_ambiguous_times_get_a_message(read, xyz, times, message):
         read({"time": times, **xyz})
 
 
-def test_a_time_that_only_counts_gives_no_rate(read, xyz):
-    assert read({"time": ROWS, **xyz})[0].first.rate is None
-    assert read({"time": ROWS, **xyz}, rate=58.8)[0].first.rate == 58.8
+def test_a_time_that_goes_up_by_one_needs_its_unit_or_a_rate(read, xyz):
+    columns = {"time": 52_311 + ROWS, **xyz}
+    with pytest.raises(UserError, match=r"goes up by 1 a row.*data\.time_unit"):
+        read(columns)
+    advice = [{"time_unit": "ms"}, {"time_unit": "s"}, {"rate": 58.8}, {"time_column": "none"}]
+    assert [read(columns, **setting)[0].first.rate for setting in advice] == [1000, 1, 58.8, None]
+    assert read({"time_step": ROWS, **xyz})[0].first.rate is None
+
+
+def test_milliseconds_that_repeat_at_a_high_rate_lose_no_rows(read):
+    values = np.random.default_rng(0).normal(size=1600).round(3)
+    columns = {"time": np.arange(1600) * 1000 // 1600, "x": values}
+    with pytest.raises(UserError, match=r"data\.time_unit"):
+        read(columns)
+    (recording,) = read(columns, time_unit="ms")
+    assert recording.first.rate == 1600
+    np.testing.assert_array_equal(recording.first.values[:, 0], values.astype(np.float32))
+
+
+def test_a_stated_rate_settles_the_unit_or_is_reported_if_it_disagrees(read, write, xyz, caplog):
+    tenths_of_ms = write({"time": ROWS * 100, **xyz}).read_text()
+    assert read(f"Sample rate: 100 Hz\n{tenths_of_ms}")[0].first.rate == 100
+    assert not caplog.text
+    assert read(f"Sample rate: 25 Hz\n{tenths_of_ms}")[0].first.rate == 10
+    assert "states a rate of 25 Hz, but its times show 10 Hz" in caplog.text
+
+
+def test_a_packet_counter_shows_lost_rows_even_as_it_overflows(read, values):
+    kept = np.delete(ROWS, [10, 30])
+    (recording,) = read({"PacketCounter": (65_520 + kept) % 2**16, "x": values[kept, 0]}, rate=100)
+    np.testing.assert_array_equal(recording.first.values[kept, 0], values[kept, 0].astype("f"))
+    assert recording.dropped == {"skipped by the counter, interpolated": 2}
 
 
 def test_a_rate_that_contradicts_the_times_is_refused(read, xyz):

@@ -1,0 +1,122 @@
+import json
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+from jaxhar.core.errors import UserError
+from jaxhar.data.table import read_table
+
+
+def test_ntu_keeps_the_body_that_moves(write, read):
+    joints = np.random.default_rng(0).normal(size=(6, 25, 3)).round(3)
+
+    def body(name, positions):
+        return [f"{name} 0 1", "25", *(f"{x} {y} {z} 290 319 2" for x, y, z in positions)]
+
+    frames = (["2", *body(11, joints[0] + 1), *body(12, positions)] for positions in joints)
+    text = "\n".join(["6", *(line for frame in frames for line in frame)])
+    write(text, "S001C002P003R002A013.skeleton")
+    (recording,) = read()
+    np.testing.assert_array_equal(recording.first.values, joints.reshape(6, 75).astype("f"))
+    assert (recording.first.channels[12], recording.first.rate) == ("left_shoulder_x", 30)
+    assert (recording.subject, recording.runs) == ("3", ((0, 6, "13"),))
+    write(text[:-200], "S001C002P003R002A013.skeleton")
+    with pytest.raises(UserError, match="cannot be read as an NTU"):
+        read()
+
+
+def test_edge_impulse(write, read, values):
+    sensors = [{"name": f"acc{axis}", "units": "m/s2"} for axis in "XYZ"]
+    payload = {"interval_ms": 16, "sensors": sensors, "values": values.tolist()}
+    write(json.dumps({"payload": payload}), "wave.1.json")
+    (recording,) = read()
+    np.testing.assert_array_equal(recording.first.values, values.astype("f"))
+    assert (recording.first.rate, recording.first.units) == (62.5, ("m/s^2",) * 3)
+    assert recording.runs == ((0, 60, "wave"),)
+
+
+def write_workbook(path, rows):
+    """The smallest workbook that follows the Office Open XML standard."""
+
+    def cell(value):
+        is_text = isinstance(value, str)
+        return (
+            f'<c t="inlineStr"><is><t>{value}</t></is></c>' if is_text else f"<c><v>{value}</v></c>"
+        )
+
+    data = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    link = f'<Relationships><Relationship Id="r" Type="{kind}/%s" Target="%s"/></Relationships>'
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("_rels/.rels", link % ("officeDocument", "xl/workbook.xml"))
+        book.writestr("xl/_rels/workbook.xml.rels", link % ("worksheet", "worksheets/a.xml"))
+        sheets = '<sheets><sheet name="Data" sheetId="1" r:id="r"/></sheets>'
+        book.writestr("xl/workbook.xml", f'<workbook xmlns:r="{kind}">{sheets}</workbook>')
+        book.writestr(
+            "xl/worksheets/a.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>"
+        )
+
+
+def test_workbooks_of_samples_and_of_labels(tmp_path, read, values):
+    pytest.importorskip("python_calamine")
+    rows = [(n / 10, *row) for n, row in enumerate(values)]
+    write_workbook(tmp_path / "s1.xlsx", [["Trial 3"], ["time", "x", "y", "z"], *rows])
+    write_workbook(tmp_path / "s1_labels.xlsx", [["start", "end", "label"], [1, 3, "läuft"]])
+    (recording,) = read()
+    np.testing.assert_array_equal(recording.first.values, values.astype("f"))
+    assert (recording.first.rate, recording.runs) == (10, ((10, 30, "läuft"),))
+
+
+@pytest.mark.filterwarnings("ignore:No analog data")
+def test_c3d_markers_with_one_that_is_hidden_in_a_frame(tmp_path, read, values):
+    c3d = pytest.importorskip("c3d")
+    points = np.zeros((60, 2, 5), np.float32)
+    points[:, 0, :3], points[:, 1, :3] = values, values + 100
+    expected = points[..., :3].reshape(60, 6).copy()
+    expected[9, 3:] = expected[[8, 10], 3:].mean(axis=0)
+    points[9, 1] = (0, 0, 0, -1, -1)
+    writer = c3d.Writer(point_rate=120)
+    writer.add_frames([(frame, np.zeros((0, 0))) for frame in points])
+    writer.set_point_labels(["Ann:nose", "Ann:toe"])
+    with (tmp_path / "a.c3d").open("wb") as file:
+        writer.write(file)
+    stream = read()[0].first
+    assert (stream.channels[::3], stream.rate, stream.units[0]) == (("nose_x", "toe_x"), 120, "mm")
+    np.testing.assert_allclose(stream.values, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "channels", "rate", "seconds"),
+    [
+        ("ax3_testfile.cwa", "actfast", 3, 100, 176),
+        ("ax6_testfile.cwa", "actfast", 6, 100, 114),
+        ("GENEActiv_testfile.bin", "actfast", 3, 85.7, 59),
+        ("ISM_Disabled.gt3x", "pygt3x", 3, 30, 300),
+    ],
+)
+def test_real_loggers_measure_gravity(real_data, name, library, channels, rate, seconds):
+    pytest.importorskip(library)
+    (recording,) = read_table(real_data(f"samples/binary/{name}"))
+    stream = recording.first
+    assert (len(stream.channels), stream.units[0]) == (channels, "g")
+    assert (stream.rate, len(stream.values) / stream.rate) == pytest.approx((rate, seconds), 0.02)
+    assert np.median(np.linalg.norm(stream.values[:, :3], axis=1)) == pytest.approx(1, abs=0.15)
+
+
+LIBRARIES = {"cwa": "actfast", "gt3x": "pygt3x.reader", "c3d": "c3d", "xlsx": "python_calamine"}
+
+
+@pytest.mark.parametrize(("suffix", "library"), LIBRARIES.items())
+def test_a_missing_library_names_its_extra(write, monkeypatch, suffix, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(UserError, match=r"pip install '\.\[(formats|gt3x)\]'"):
+        read_table(write(b"\0" * 2000, f"a.{suffix}"))
+
+
+@pytest.mark.parametrize(("suffix", "library"), LIBRARIES.items())
+def test_a_damaged_file_is_named(write, suffix, library):
+    pytest.importorskip(library)
+    with pytest.raises(UserError, match=rf"a\.{suffix} cannot be read as"):
+        read_table(write(b"\0" * 2000, f"a.{suffix}"))
