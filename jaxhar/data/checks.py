@@ -1,12 +1,15 @@
 """Checks the recordings that a plug-in's `read` returns, so that later code can rely on them."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.recording import Recording, Run, Stream
+from jaxhar.data.table.names import usual_spellings
 
 
 def checked_recordings(recordings: Iterable[object], origin: str) -> tuple[Recording, ...]:
@@ -27,6 +30,14 @@ def checked_recordings(recordings: Iterable[object], origin: str) -> tuple[Recor
         raise UserError(f"{origin}: found no recordings. Check the path and its layout.")
     _check_parts_share_no_people(checked, origin)
     return tuple(checked)
+
+
+def merge_subject_spellings(recordings: Sequence[Recording], origin: str) -> list[Recording]:
+    """Gives each person one id, so that `P1` cannot be tested as unseen after training on `p01`."""
+    usual = usual_spellings(Counter(r.subject for r in recordings if r.subject), origin)
+    merged = [replace(r, subject=usual[r.subject]) if r.subject else r for r in recordings]
+    _check_parts_share_no_people(merged, origin)
+    return merged
 
 
 def _checked(recording: Recording) -> Recording:

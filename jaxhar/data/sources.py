@@ -25,20 +25,20 @@ from jaxhar.data.archive import (
     visible_files,
 )
 from jaxhar.data.cache import Parsed, current_entry
-from jaxhar.data.checks import checked_recordings
-from jaxhar.data.duplicates import without_copies
+from jaxhar.data.checks import checked_recordings, merge_subject_spellings
+from jaxhar.data.duplicates import remove_duplicates, remove_exact_copies
 from jaxhar.data.faults import capture_warnings, warnings_as_notes
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import Dataset, OriginalRows, Recording, Stream
+from jaxhar.data.units import check_units_agree
 
 DEFAULT_SOURCE = "table"
 CLIP_SOURCE = "video"
 # Writing to the cache takes about a second, which a quicker parse would never win back.
 WORTH_STORING_SECONDS = 1.5
 UNSCREENED_NOTE = (
-    "this run was trained on data with duplicated stretches, mixed units or one person under two "
-    "ids, which train now handles, so its scores cannot be trusted; train again with another "
-    "--workdir"
+    "this run was trained on data with duplicated samples, mixed units or one person under two "
+    "ids, which train now detects, so its scores may be wrong; train again with another --workdir"
 )
 _UNIVERSAL_SETTINGS = ("channels", "ignore", "rate")  # They apply to what any plug-in returns.
 _DEFAULT_OPTIONS = ReadOptions()
@@ -239,7 +239,11 @@ def _parse(plugin: ModuleType, path: Path, options: ReadOptions, screen: bool = 
 
 def _clean(recordings: Sequence[Recording], origin: str, screen: bool) -> tuple[Recording, ...]:
     """Removes or refuses what would make a score wrong."""
-    return _without_original_rows(without_copies(recordings, origin))
+    if not screen:
+        return _without_original_rows(remove_exact_copies(recordings, origin, as_release_0_1=True))
+    recordings = remove_duplicates(merge_subject_spellings(recordings, origin), origin)
+    check_units_agree(recordings, origin)
+    return _without_original_rows(recordings)
 
 
 def _generate(plugin: ModuleType, path: str, options: ReadOptions) -> Dataset:

@@ -1,13 +1,18 @@
-"""Recognises and converts units."""
+"""Recognises and converts units, and detects files whose values are in different ones."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxhar.core.errors import UserError, listing
+from jaxhar.data.channels import joint_columns
 from jaxhar.data.options import SECONDS_PER
+from jaxhar.data.recording import VIDEO, Recording, Stream
 
 STANDARD_GRAVITY = 9.80665
 # The ratios between the units that are most often confused, for values whose unit is unknown.
@@ -125,3 +130,216 @@ def magnitudes(x: np.ndarray, real: np.ndarray | bool = True) -> np.ndarray:
     steady = np.square(x.mean(axis=1, where=real)).sum(axis=1)
     moving = x.var(axis=1, where=real).sum(axis=1)
     return np.sqrt(np.stack([steady + moving, steady, moving], axis=1))
+
+
+# Mixed units in one data set. Activities and people differ greatly in how much they move, so a
+# file is judged by what does not change: gravity, the size of a body, or failing those, how much
+# others move in the same activity.
+
+_GRAVITY = {"g": 1.0, "m/s^2": STANDARD_GRAVITY, "mg": 1000.0}
+_ACCELERATION_FACTORS = (STANDARD_GRAVITY, 1000 / STANDARD_GRAVITY, 1000)
+_ROTATION_FACTORS = (180 / math.pi, 1000)
+_FACTOR_TOLERANCE = math.log(1.7)  # How far a file's movement may be from a ratio of two units.
+_NORMAL_MOVEMENT = math.log(2.5)  # How far people's movement in one activity usually differs.
+_MIN_ACTIVE_SHARE = math.log(1 / 5)  # Of the liveliest class's movement. Rest says nothing.
+_MIN_BODY_FACTOR = 8  # A body in pixels may look several times larger close to the camera.
+_MIN_JOINTS = 8
+_WINDOW, _MIN_WINDOW, _WINDOWS_PER_FILE, _SAMPLED_VALUES = 64, 8, 48, 2**23
+
+
+class MixedUnitsError(UserError):
+    """Some files of a data set have their values in another unit than the rest."""
+
+
+class _Sample(NamedTuple):
+    """Some windows of one stream from every file. A file with several people counts as several."""
+
+    windows: np.ndarray  # [windows, time, channels]
+    file: np.ndarray  # [windows], ascending positions in `names`.
+    label: np.ndarray  # [windows], "" for no label.
+    names: list[str]
+
+
+def check_units_agree(recordings: Sequence[Recording], origin: str) -> None:
+    """Raises `MixedUnitsError` if a sensor's values look like another unit in some files."""
+    for kind, stream in recordings[0].streams.items():
+        if kind != VIDEO and (sample := _sample_windows(recordings, kind)):
+            for columns, factors, advice in _scale_differences(sample, stream):
+                raise _mixed_units_error(origin, sample, stream, columns, factors, advice)
+
+
+def _sample_windows(recordings: Sequence[Recording], kind: str) -> _Sample | None:
+    """Returns None if there is only one file, or the recordings are too short to judge."""
+    length = min(_WINDOW, int(np.quantile([len(r.streams[kind].values) for r in recordings], 0.1)))
+    files = defaultdict(list)
+    for recording in recordings:
+        if len(recording.streams[kind].values) >= length:
+            files[recording.name, recording.subject].append(recording)
+    if length < _MIN_WINDOW or len(files) < 2:
+        return None
+    channels = len(recordings[0].streams[kind].channels)
+    per_file = np.clip(_SAMPLED_VALUES // (len(files) * length * channels), 1, _WINDOWS_PER_FILE)
+    rows = []
+    for number, pieces in enumerate(files.values()):
+        step = max(length, sum(len(r.streams[kind].values) for r in pieces) // per_file)
+        for recording in pieces[:: 1 + len(pieces) // per_file]:
+            values = recording.streams[kind].values
+            for start in range(0, len(values) - length + 1, step):
+                middle = (start + length // 2) * len(recording.first.values) // len(values)
+                label = next((r.label for r in recording.runs if r.start <= middle < r.stop), "")
+                rows.append((values[start : start + length], number, label))
+    windows, file, labels = map(np.array, zip(*rows, strict=True))
+    names = [f"{name} (person {person})" if person else name for name, person in files]
+    return _Sample(windows, file, labels, names)
+
+
+def _scale_differences(
+    sample: _Sample, stream: Stream
+) -> Iterator[tuple[list[int], np.ndarray, list[str]]]:
+    """Yields a sensor's columns, each file's factor (1 if it is right), and any likely units."""
+    units = stream.units or ("",) * len(stream.channels)
+    joints = list(joint_columns(stream.channels).values())
+    inertial = re.search("acc|gyr|mag", " ".join(stream.channels), re.IGNORECASE)
+    if len(joints) >= _MIN_JOINTS and not inertial:
+        factors = _body_factors(sample, joints)
+        if (factors != 1).any() and units[joints[0][0]] != "px":
+            yield [column for joint in joints for column in joint], factors, []
+        return
+    by_movement = []
+    for name, columns in _sensors(stream.channels, units):
+        sizes, unit = magnitudes(sample.windows[..., columns]), units[columns[0]]
+        has_gravity = False
+        if len(columns) == 3 and unit in ("", *_GRAVITY):
+            gravity = _gravity(sample, sizes, named="acc" in name)
+            if has_gravity := np.isfinite(gravity).mean() >= 0.6:
+                ratios = np.nan_to_num(
+                    gravity / np.nanquantile(gravity, 0.5, method="lower"), nan=1
+                )
+                if (odd := np.abs(np.log(ratios)) > math.log(4)).any():
+                    levels = gravity[odd][0], gravity[odd][0] / ratios[odd][0]
+                    likely = [likely_unit("g", level) or "g" for level in levels]
+                    exact = all(
+                        0.75 < v / _GRAVITY[u] < 1.8 for v, u in zip(levels, likely, strict=True)
+                    )
+                    yield columns, np.where(odd, ratios, 1), likely if exact else []
+        candidates = () if unit or has_gravity else _plausible_factors(name, len(columns))
+        by_movement.append((columns, sizes[:, 2], candidates))
+    if any(candidates for _, _, candidates in by_movement):
+        yield from _movement_differences(sample, by_movement)
+
+
+def _sensors(channels: Sequence[str], units: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
+    """Yields each sensor's name and columns. Numbered columns are taken three at a time."""
+    groups = defaultdict(list)
+    for column, (channel, unit) in enumerate(zip(channels, units, strict=True)):
+        groups[sensor_name(channel), unit].append(column)
+    for (name, _), columns in groups.items():
+        size = len(columns) if len(columns) % 3 else 3
+        yield from ((name, columns[start : start + size]) for start in range(0, len(columns), size))
+
+
+def _medians(values: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
+    """Returns the lower median of the finite values in each of `count` groups, or NaN."""
+    values, group = values[np.isfinite(values)], group[np.isfinite(values)]
+    sizes = np.bincount(group, minlength=count)
+    ordered = np.append(values[np.lexsort((values, group))], np.nan)
+    return ordered[np.where(sizes, np.cumsum(sizes) - sizes + (sizes - 1) // 2, -1)]
+
+
+def _body_factors(sample: _Sample, joints: Sequence[tuple[int, ...]]) -> np.ndarray:
+    """Returns how many times larger each file's skeleton is than usual, or 1 if it is not far."""
+    spread = sample.windows[:, ::_MIN_WINDOW][..., joints].std(axis=2, dtype=float).mean((1, 2))
+    sizes = _medians(np.where(spread > 0, spread, np.nan), sample.file, len(sample.names))
+    ratios = np.nan_to_num(sizes / _medians(sizes, np.zeros(len(sizes), int), 1), nan=1)
+    return np.where(np.abs(np.log(ratios)) > math.log(_MIN_BODY_FACTOR), ratios, 1)
+
+
+def _gravity(sample: _Sample, sizes: np.ndarray, named: bool) -> np.ndarray:
+    """Returns the value of gravity in each file, or NaN if the sensor does not seem to measure it.
+
+    A sensor that is `named` as an accelerometer may also measure it in raw counts.
+    """
+    total, steady, _ = sizes.T
+    total = np.where(steady > total / 2, total, 0)
+    level = _medians(np.where(sizes[:, 0] > 0, total, np.nan), sample.file, len(sample.names))
+    ratios = level[:, None] / list(_GRAVITY.values())
+    in_counts = named & (level > 4 * STANDARD_GRAVITY)
+    return np.where(((ratios > 0.75) & (ratios < 1.8)).any(axis=1) | in_counts, level, np.nan)
+
+
+def _plausible_factors(name: str, axes: int) -> Sequence[float]:
+    """Returns the ratios between the units that a sensor of this name may be in."""
+    if "gyr" in name or "rot" in name or name == "g":
+        return _ROTATION_FACTORS
+    if "acc" in name or name == "a":
+        return _ACCELERATION_FACTORS
+    return COMMON_FACTORS if axes == 3 else (1000,)
+
+
+def _movement_differences(
+    sample: _Sample, sensors: Sequence[tuple[list[int], np.ndarray, Sequence[float]]]
+) -> Iterator[tuple[list[int], np.ndarray, list[str]]]:
+    """Finds files in which a sensor moves more or less than others do by the ratio of two units.
+
+    Each of `sensors` has its columns, its movement `[windows]`, and the ratios to look for.
+    """
+    deviations, classes = np.array([_log_deviation(sample, s[1]) for s in sensors]).swapaxes(0, 1)
+    explained = np.zeros(deviations.shape, bool)
+    for row, (_, _, factors) in enumerate(sensors):
+        distances = np.abs(np.abs(deviations[row, :, None]) - np.log(factors))
+        explained[row] = (distances < _FACTOR_TOLERANCE).any(axis=1)
+    normal = np.abs(deviations) < _NORMAL_MOVEMENT
+    # A person who rests or fidgets affects every sensor. A unit affects one, in every class.
+    others_fit = (explained | normal | np.isnan(deviations)).all(axis=0)
+    odd = explained & others_fit & (normal.any(axis=0) | (classes >= 2))
+    for (columns, _, _), row, deviation in zip(sensors, odd, deviations, strict=True):
+        if row.any():
+            yield columns, np.where(row, np.exp(deviation), 1), []
+
+
+def _log_deviation(sample: _Sample, movement: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Compares each file's movement with that of all files in the same classes.
+
+    Only classes in which people move, and move alike, are used.
+
+    Returns:
+        The log of the ratio `[files]`, which is NaN if there is no such class, and the number of
+        classes in which the file is unusual.
+    """
+    files = len(sample.names)
+    labels, label = np.unique(sample.label, return_inverse=True)
+    pairs, pair = np.unique(label * files + sample.file, return_inverse=True)
+    usable = (movement > 0) & (sample.label != "")
+    level = _medians(np.log(np.where(usable, movement, np.nan)), pair, len(pairs))
+    label, file = np.divmod(pairs, files)
+    usual = _medians(level, label, len(labels))
+    deviation = level - usual[label]
+    counts = np.bincount(label, np.isfinite(level))
+    alike = np.bincount(label, np.abs(deviation) < _NORMAL_MOVEMENT) >= counts / 2
+    liveliest = np.max(usual, initial=-np.inf, where=counts >= 2)
+    active = (counts >= 2) & alike & (usual >= liveliest + _MIN_ACTIVE_SHARE)
+    unusual = np.bincount(file, np.abs(deviation) > _NORMAL_MOVEMENT, files)
+    return _medians(np.where(active[label], deviation, np.nan), file, files), unusual
+
+
+def _mixed_units_error(
+    origin: str,
+    sample: _Sample,
+    stream: Stream,
+    columns: Sequence[int],
+    factors: np.ndarray,
+    likely: Sequence[str],
+) -> MixedUnitsError:
+    odd = np.flatnonzero(factors != 1)
+    odd = odd[(factors[odd] > 1) == (factors[odd[0]] > 1)]
+    first = stream.channels[columns[0]]
+    example = ""
+    if likely:
+        example = f", as in `{first} ({likely[0]})` there and `{first} ({likely[1]})` in the rest"
+    return MixedUnitsError(
+        f"{origin}: the files seem to mix units. The values of "
+        f"{listing((stream.channels[column] for column in columns), 6)} are about "
+        f"{describe_factor(float(np.median(factors[odd])))} in "
+        f"{listing((sample.names[file] for file in odd), 8)} than in the rest. Convert every file "
+        f"from that device, or name the true unit in each file's header{example}."
+    )
