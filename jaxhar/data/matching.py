@@ -190,7 +190,8 @@ def _precision(x: np.ndarray) -> np.ndarray:
         relative[is_round] = 10.0**-decimals
     by_decimals = (relative * decade).min(axis=-2, keepdims=True)
     by_digits = relative.min(axis=-2, keepdims=True) * decade * (size > 0)
-    return np.minimum(np.maximum(by_decimals, by_digits), 1)
+    # A round number such as 1000 is taken to be exact to a unit, or to three digits.
+    return np.minimum(np.maximum(by_decimals, by_digits), np.maximum(decade / 100, 1))
 
 
 def _shared_changes(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -142,6 +142,7 @@ _ROTATION_FACTORS = (180 / math.pi, 1000)
 _FACTOR_TOLERANCE = math.log(1.7)  # How far a file's movement may be from a ratio of two units.
 _NORMAL_MOVEMENT = math.log(2.5)  # How far people's movement in one activity usually differs.
 _MIN_ACTIVE_SHARE = math.log(1 / 5)  # Of the liveliest class's movement. Rest says nothing.
+_MIN_GRAVITY_FACTOR = 4
 _MIN_BODY_FACTOR = 8  # A body in pixels may look several times larger close to the camera.
 _MIN_JOINTS = 8
 _WINDOW, _MIN_WINDOW, _WINDOWS_PER_FILE, _SAMPLED_VALUES = 64, 8, 48, 2**23
@@ -160,12 +161,21 @@ class _Sample(NamedTuple):
     names: list[str]
 
 
+class _Difference(NamedTuple):
+    """A sensor whose scale differs between files."""
+
+    columns: Sequence[int]
+    factors: np.ndarray  # [files], how many times too large the values are; 1 if they are right.
+    gravity: float = math.nan  # Its value in the usual files, if the sensor measures it.
+
+
 def check_units_agree(recordings: Sequence[Recording], origin: str) -> None:
     """Raises `MixedUnitsError` if a sensor's values look like another unit in some files."""
     for kind, stream in recordings[0].streams.items():
         if kind != VIDEO and (sample := _sample_windows(recordings, kind)):
-            for columns, factors, advice in _scale_differences(sample, stream):
-                raise _mixed_units_error(origin, sample, stream, columns, factors, advice)
+            for difference in _scale_differences(sample, stream):
+                if (difference.factors != 1).any():
+                    raise _mixed_units_error(origin, sample.names, stream.channels, difference)
 
 
 def _sample_windows(recordings: Sequence[Recording], kind: str) -> _Sample | None:
@@ -193,39 +203,26 @@ def _sample_windows(recordings: Sequence[Recording], kind: str) -> _Sample | Non
     return _Sample(windows, file, labels, names)
 
 
-def _scale_differences(
-    sample: _Sample, stream: Stream
-) -> Iterator[tuple[list[int], np.ndarray, list[str]]]:
-    """Yields a sensor's columns, each file's factor (1 if it is right), and any likely units."""
+def _scale_differences(sample: _Sample, stream: Stream) -> Iterator[_Difference]:
+    """Judges each sensor by the best evidence that it offers."""
     units = stream.units or ("",) * len(stream.channels)
     joints = list(joint_columns(stream.channels).values())
-    inertial = re.search("acc|gyr|mag", " ".join(stream.channels), re.IGNORECASE)
-    if len(joints) >= _MIN_JOINTS and not inertial:
-        factors = _body_factors(sample, joints)
-        if (factors != 1).any() and units[joints[0][0]] != "px":
-            yield [column for joint in joints for column in joint], factors, []
+    if len(joints) >= _MIN_JOINTS and not re.search("acc|gyr", " ".join(stream.channels).lower()):
+        if units[joints[0][0]] != "px":
+            yield _body_difference(sample, joints)
         return
-    by_movement = []
+    sensors = []
     for name, columns in _sensors(stream.channels, units):
         sizes, unit = magnitudes(sample.windows[..., columns]), units[columns[0]]
-        has_gravity = False
+        factors = () if unit else _plausible_factors(name, len(columns))
         if len(columns) == 3 and unit in ("", *_GRAVITY):
             gravity = _gravity(sample, sizes, named="acc" in name)
-            if has_gravity := np.isfinite(gravity).mean() >= 0.6:
-                ratios = np.nan_to_num(
-                    gravity / np.nanquantile(gravity, 0.5, method="lower"), nan=1
-                )
-                if (odd := np.abs(np.log(ratios)) > math.log(4)).any():
-                    levels = gravity[odd][0], gravity[odd][0] / ratios[odd][0]
-                    likely = [likely_unit("g", level) or "g" for level in levels]
-                    exact = all(
-                        0.75 < v / _GRAVITY[u] < 1.8 for v, u in zip(levels, likely, strict=True)
-                    )
-                    yield columns, np.where(odd, ratios, 1), likely if exact else []
-        candidates = () if unit or has_gravity else _plausible_factors(name, len(columns))
-        by_movement.append((columns, sizes[:, 2], candidates))
-    if any(candidates for _, _, candidates in by_movement):
-        yield from _movement_differences(sample, by_movement)
+            if np.isfinite(gravity).mean() >= 0.6:
+                yield _gravity_difference(sample, columns, gravity)
+                factors = ()
+        sensors.append((columns, sizes[:, 2], factors))
+    if any(factors for _, _, factors in sensors):
+        yield from _movement_differences(sample, sensors)
 
 
 def _sensors(channels: Sequence[str], units: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
@@ -246,12 +243,25 @@ def _medians(values: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
     return ordered[np.where(sizes, np.cumsum(sizes) - sizes + (sizes - 1) // 2, -1)]
 
 
-def _body_factors(sample: _Sample, joints: Sequence[tuple[int, ...]]) -> np.ndarray:
-    """Returns how many times larger each file's skeleton is than usual, or 1 if it is not far."""
-    spread = sample.windows[:, ::_MIN_WINDOW][..., joints].std(axis=2, dtype=float).mean((1, 2))
-    sizes = _medians(np.where(spread > 0, spread, np.nan), sample.file, len(sample.names))
-    ratios = np.nan_to_num(sizes / _medians(sizes, np.zeros(len(sizes), int), 1), nan=1)
-    return np.where(np.abs(np.log(ratios)) > math.log(_MIN_BODY_FACTOR), ratios, 1)
+def _body_difference(sample: _Sample, joints: Sequence[tuple[int, ...]]) -> _Difference:
+    """Compares the size of the skeleton, measured as the spread of its joints."""
+    size = sample.windows[:, ::_MIN_WINDOW][..., joints].std(axis=2, dtype=float).mean(axis=(1, 2))
+    deviation = _log_deviation(sample, size)[0]
+    factors = np.where(np.abs(deviation) > math.log(_MIN_BODY_FACTOR), np.exp(deviation), 1)
+    return _Difference([column for joint in joints for column in joint], factors)
+
+
+def _gravity_difference(sample: _Sample, columns: list[int], gravity: np.ndarray) -> _Difference:
+    """Compares the value of `gravity [files]`, which must be nearly the same in most files."""
+    usual = float(np.nanquantile(gravity, 0.5, method="lower"))
+    distance = np.nan_to_num(np.abs(np.log(gravity / usual)))
+    odd = distance > math.log(_MIN_GRAVITY_FACTOR)
+    is_constant = np.mean(odd | (distance < math.log(1.5))) >= 0.9
+    # If whole classes differ, the level may be the signal, unless it is just the ratio of two units.
+    shares_class = set(sample.label[odd[sample.file]]) & set(sample.label[~odd[sample.file]])
+    if not shares_class:
+        odd &= (np.abs(distance[:, None] - np.log(_ACCELERATION_FACTORS)) < 0.1).any(axis=1)
+    return _Difference(columns, np.where(odd & is_constant, gravity / usual, 1), usual)
 
 
 def _gravity(sample: _Sample, sizes: np.ndarray, named: bool) -> np.ndarray:
@@ -262,9 +272,13 @@ def _gravity(sample: _Sample, sizes: np.ndarray, named: bool) -> np.ndarray:
     total, steady, _ = sizes.T
     total = np.where(steady > total / 2, total, 0)
     level = _medians(np.where(sizes[:, 0] > 0, total, np.nan), sample.file, len(sample.names))
-    ratios = level[:, None] / list(_GRAVITY.values())
-    in_counts = named & (level > 4 * STANDARD_GRAVITY)
-    return np.where(((ratios > 0.75) & (ratios < 1.8)).any(axis=1) | in_counts, level, np.nan)
+    in_counts = named & (level > _MIN_GRAVITY_FACTOR * STANDARD_GRAVITY)
+    return np.where(in_counts | [bool(_gravity_unit(value)) for value in level], level, np.nan)
+
+
+def _gravity_unit(level: float) -> str:
+    """Returns the unit in which gravity plus some movement has this size, or else ""."""
+    return next((unit for unit, one_g in _GRAVITY.items() if 0.75 < level / one_g < 1.8), "")
 
 
 def _plausible_factors(name: str, axes: int) -> Sequence[float]:
@@ -278,7 +292,7 @@ def _plausible_factors(name: str, axes: int) -> Sequence[float]:
 
 def _movement_differences(
     sample: _Sample, sensors: Sequence[tuple[list[int], np.ndarray, Sequence[float]]]
-) -> Iterator[tuple[list[int], np.ndarray, list[str]]]:
+) -> Iterator[_Difference]:
     """Finds files in which a sensor moves more or less than others do by the ratio of two units.
 
     Each of `sensors` has its columns, its movement `[windows]`, and the ratios to look for.
@@ -292,15 +306,16 @@ def _movement_differences(
     # A person who rests or fidgets affects every sensor. A unit affects one, in every class.
     others_fit = (explained | normal | np.isnan(deviations)).all(axis=0)
     odd = explained & others_fit & (normal.any(axis=0) | (classes >= 2))
-    for (columns, _, _), row, deviation in zip(sensors, odd, deviations, strict=True):
-        if row.any():
-            yield columns, np.where(row, np.exp(deviation), 1), []
+    for row, (columns, _, factors) in enumerate(sensors):
+        # One loose sensor among many of its kind is not a unit either.
+        of_kind = odd[[other == factors for _, _, other in sensors]].mean(axis=0) >= 0.5
+        yield _Difference(columns, np.where(odd[row] & of_kind, np.exp(deviations[row]), 1))
 
 
-def _log_deviation(sample: _Sample, movement: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Compares each file's movement with that of all files in the same classes.
+def _log_deviation(sample: _Sample, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Compares a `size [windows]` in each file with that in all files of the same classes.
 
-    Only classes in which people move, and move alike, are used.
+    Only classes in which it is large, and alike in most files, are used.
 
     Returns:
         The log of the ratio `[files]`, which is NaN if there is no such class, and the number of
@@ -309,8 +324,8 @@ def _log_deviation(sample: _Sample, movement: np.ndarray) -> tuple[np.ndarray, n
     files = len(sample.names)
     labels, label = np.unique(sample.label, return_inverse=True)
     pairs, pair = np.unique(label * files + sample.file, return_inverse=True)
-    usable = (movement > 0) & (sample.label != "")
-    level = _medians(np.log(np.where(usable, movement, np.nan)), pair, len(pairs))
+    usable = (size > 0) & (sample.label != "")
+    level = _medians(np.log(np.where(usable, size, np.nan)), pair, len(pairs))
     label, file = np.divmod(pairs, files)
     usual = _medians(level, label, len(labels))
     deviation = level - usual[label]
@@ -323,23 +338,18 @@ def _log_deviation(sample: _Sample, movement: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _mixed_units_error(
-    origin: str,
-    sample: _Sample,
-    stream: Stream,
-    columns: Sequence[int],
-    factors: np.ndarray,
-    likely: Sequence[str],
+    origin: str, files: Sequence[str], channels: Sequence[str], difference: _Difference
 ) -> MixedUnitsError:
+    columns, factors, gravity = difference
     odd = np.flatnonzero(factors != 1)
     odd = odd[(factors[odd] > 1) == (factors[odd[0]] > 1)]
-    first = stream.channels[columns[0]]
-    example = ""
-    if likely:
-        example = f", as in `{first} ({likely[0]})` there and `{first} ({likely[1]})` in the rest"
+    factor, name = float(np.median(factors[odd])), channels[columns[0]]
+    there, elsewhere = _gravity_unit(gravity * factor), _gravity_unit(gravity)
+    example = f", as in `{name} ({there})` there and `{name} ({elsewhere})` in the rest"
     return MixedUnitsError(
         f"{origin}: the files seem to mix units. The values of "
-        f"{listing((stream.channels[column] for column in columns), 6)} are about "
-        f"{describe_factor(float(np.median(factors[odd])))} in "
-        f"{listing((sample.names[file] for file in odd), 8)} than in the rest. Convert every file "
-        f"from that device, or name the true unit in each file's header{example}."
+        f"{listing((channels[column] for column in columns), 6)} are about "
+        f"{describe_factor(factor)} in {listing((files[file] for file in odd), 8)} than in the "
+        "rest. Convert every file from that device, or name the true unit in each file's header"
+        f"{example if there and elsewhere else ''}."
     )

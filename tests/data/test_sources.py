@@ -197,3 +197,10 @@ def test_files_that_are_not_tables_get_a_better_source(tmp_path, file, hint):
     (tmp_path / file).write_bytes(bytes(100))
     with pytest.raises(UserError, match=hint):
         load_dataset("table", str((tmp_path / file).parent))
+
+
+def test_spellings_of_one_person_are_merged_for_any_source(plugin, tmp_path):
+    body = "def read(path): return [recording(subject=s) for s in ('P1', 'p01', 'P1', 'P10')]"
+    dataset = load_dataset(plugin(body), str(tmp_path))
+    assert [recording.subject for recording in dataset.recordings] == ["P1", "P1", "P1", "P10"]
+    assert "'P1' = 'p01'" in dataset.notes[0]
