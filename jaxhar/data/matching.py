@@ -20,7 +20,7 @@ import numpy as np
 SEED_LENGTH = 16
 _FINGERPRINT_BITS = 32
 _PROJECTIONS = 4  # The fingerprint looks at this many random mixtures of the channels.
-_SEED_SPACING = 64  # One seed in so many samples is enough to find a stretch.
+_SEED_SPACING, _SEEDS_PER_SPACING = 64, 4  # A few seeds in so many samples find any stretch.
 _MIN_SEED_CHANGES = 8  # Values that differ from the previous sample's, in both copies.
 _MIN_CHANGES = 48  # The same for a whole match. So many cannot agree by chance.
 _MIN_DISTINCT_ROWS = 12  # A sensor that only swings between its limits has fewer.
@@ -83,11 +83,20 @@ def _seeds(
     for step, channel in zip(range(0, SEED_LENGTH, 5), probes, strict=True):
         agree = _agree_at(values[:, channel, None], first + step, second + step, 1)
         first, second = first[agree], second[agree]
-    spaced = np.unique(second // _SEED_SPACING * len(values) + second - first, return_index=True)[1]
-    first, second = first[spaced], second[spaced]
+    chosen = _best_supported(second // _SEED_SPACING, second - first)
+    first, second = first[chosen], second[chosen]
     agree = _agree_at(values, first, second, SEED_LENGTH, _MIN_SEED_CHANGES)
     order = np.flatnonzero(agree)[np.argsort(second[agree], kind="stable")]
     yield from zip(first[order].tolist(), second[order].tolist(), strict=True)
+
+
+def _best_supported(block: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Picks one candidate for each of the distances that are the most frequent in each block."""
+    keys = block * (distance.max(initial=0) + 1) + distance
+    _, chosen, votes = np.unique(keys, return_index=True, return_counts=True)
+    chosen = chosen[np.lexsort((-votes, block[chosen]))]
+    rank = np.arange(len(chosen)) - np.searchsorted(block[chosen], block[chosen])
+    return chosen[rank < _SEEDS_PER_SPACING]
 
 
 def _candidates(

@@ -257,7 +257,7 @@ def _gravity_difference(sample: _Sample, columns: list[int], gravity: np.ndarray
     distance = np.nan_to_num(np.abs(np.log(gravity / usual)))
     odd = distance > math.log(_MIN_GRAVITY_FACTOR)
     is_constant = np.mean(odd | (distance < math.log(1.5))) >= 0.9
-    # If whole classes differ, the level may be the signal, unless it is just the ratio of two units.
+    # If whole classes differ, the level may be the signal, unless a change of unit explains it.
     shares_class = set(sample.label[odd[sample.file]]) & set(sample.label[~odd[sample.file]])
     if not shares_class:
         odd &= (np.abs(distance[:, None] - np.log(_ACCELERATION_FACTORS)) < 0.1).any(axis=1)

@@ -66,6 +66,6 @@ def test_stretches_that_are_alike_without_being_copies_do_not_match(kind):
 def test_each_value_is_compared_only_a_few_times(make, monkeypatch):
     sizes, agree = [], matching._agree
     monkeypatch.setattr(matching, "_agree", lambda a, b: sizes.append(a.size) or agree(a, b))
-    arrays = [make(seed)[seed:].round(2 + seed % 3) for seed in range(24)]
+    arrays = [make(seed)[seed:].round(2 + seed % 3) for seed in range(12)]
     matches(*arrays)
-    assert sum(sizes) <= 10 * sum(array.size for array in arrays)
+    assert sum(sizes) <= 5 * sum(array.size for array in arrays)

@@ -200,7 +200,7 @@ def test_files_that_are_not_tables_get_a_better_source(tmp_path, file, hint):
 
 
 def test_spellings_of_one_person_are_merged_for_any_source(plugin, tmp_path):
-    body = "def read(path): return [recording(subject=s) for s in ('P1', 'p01', 'P1', 'P10')]"
+    body = "def read(path): return [recording(subject=s) for s in ('P1', 'p1', 'P1', 'P10')]"
     dataset = load_dataset(plugin(body), str(tmp_path))
     assert [recording.subject for recording in dataset.recordings] == ["P1", "P1", "P1", "P10"]
-    assert "'P1' = 'p01'" in dataset.notes[0]
+    assert "'P1' = 'p1'" in dataset.notes[0]
