@@ -49,7 +49,7 @@ KEYS: dict[str, tuple[Workload, str, int | None]] = {
     "esn_ridge": (Workload("esn", 1280), "ridge_solve", None),
 }
 # With fewer members than devices, the devices are made to share each batch.
-LAYOUTS = {
+LAYOUTS: dict[str, dict[str, Any]] = {
     "": {},
     f"_{_POPULATION}_members": {"members": _POPULATION},
     "_8_devices": {"devices": 8},

@@ -37,6 +37,13 @@ class Population:
     # The latest shared output of each stage, with a digest of the states that produced it.
     shared_caches: dict[str, tuple[bytes, Streams]] = field(default_factory=dict)
 
+    def block_length(self, length: int, most: int = 0, multiple: int = 1) -> int:
+        """Returns a size that cuts `length` rows evenly, up to about `most` or what is streamed."""
+        limits = max(length, 1), most, self.plan.streamed_rows
+        limit = min(size for size in limits if size)
+        blocks = -(-length // max(limit - limit % multiple, multiple)) or 1
+        return round_up(-(-length // blocks) or 1, multiple)
+
 
 @dataclass
 class Chunk:
@@ -88,13 +95,6 @@ class Chunk:
     def get(self, tree: Any) -> list[Any]:
         """Returns a host copy of each member's part of `tree`."""
         return self.placement.get(tree)[: len(self.members)]
-
-    def block_length(self, length: int, most: int = 0, multiple: int = 1) -> int:
-        """Returns a size that cuts `length` rows evenly, up to about `most` or what is streamed."""
-        limits = max(length, 1), most, self.population.plan.streamed_rows
-        limit = min(size for size in limits if size)
-        blocks = -(-length // max(limit - limit % multiple, multiple)) or 1
-        return round_up(-(-length // blocks) or 1, multiple)
 
     def blocks(
         self,

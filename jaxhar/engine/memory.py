@@ -13,7 +13,7 @@ from jax.extend import core
 from jaxhar.core.errors import UserError
 from jaxhar.core.processes import on_main
 from jaxhar.data.windows import Uncut
-from jaxhar.engine.data import block_size, shapes_of, tree_bytes
+from jaxhar.engine.data import block_size, round_up, shapes_of, tree_bytes
 from jaxhar.engine.members import Execution, Member
 from jaxhar.engine.optimizer import OPTIMIZERS, trainable
 from jaxhar.engine.train_step import train_step
@@ -187,10 +187,18 @@ class MemberMemory:
     @functools.cached_property
     def solve(self) -> int:
         """The most that a ridge solve needs."""
-        last = max((n for n, s in enumerate(self.recipe, 1) if isinstance(s, Solve)), default=0)
-        solves = (each for each in self._shapes(last) if isinstance(each.stage, Solve))
-        problems = (ridge_problem(each.stage, each.inputs, self._train_rows) for each in solves)  # type: ignore[arg-type]
-        return max((problem.memory_bytes for problem in problems), default=0)
+        solves = (stage for stage in self.recipe if isinstance(stage, Solve))
+        return max((self.ridge(stage).memory_bytes for stage in solves), default=0)
+
+    def ridge(self, stage: Solve) -> Ridge:
+        """Returns the shape of the stage's problem."""
+        if blocks := tuple(stage.blocks()) if stage.blocks else ():
+            features = sum(size for size, _ in blocks)
+        else:
+            *_, last = self._shapes(self.recipe.index(stage) + 1)
+            features = last.inputs.streams[stage.stream].shape[1]
+        rows = round_up(self._train_rows, 64)  # Data sets of nearly one size then share programs.
+        return Ridge(rows, features, stage.classes, blocks)
 
     @functools.cached_property
     def work(self) -> int:
@@ -245,13 +253,6 @@ def state_shapes(stage: Stage, batch: Batch, member: Member) -> State:
             kernel = batch.streams[stage.stream].shape[1], stage.classes
             shapes = {"kernel": kernel, "bias": kernel[1:]}
             return {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}
-
-
-def ridge_problem(stage: Solve, inputs: Batch, examples: int) -> Ridge:
-    """Returns the shape of the stage's problem for members with up to so many training rows."""
-    blocks = tuple(stage.blocks()) if stage.blocks else ()
-    rounded = -(-examples // 64) * 64  # Data sets of nearly one size then share programs.
-    return Ridge(rounded, inputs.streams[stage.stream].shape[1], stage.classes, blocks)
 
 
 def peak_bytes(function: Callable, *args: Any) -> int:

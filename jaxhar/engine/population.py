@@ -1,7 +1,7 @@
 """Trains a population: takes its members through a recipe, as many at a time as fit.
 
 The gradient stage's loop over epochs is here. The epoch itself is in `train_step`, and the other
-kinds of stage are in `stages`.
+kinds of stage are in `stages` and `solve`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +22,11 @@ from jaxhar.engine.members import EpochReport, Execution, Member, OnEpoch, Progr
 from jaxhar.engine.memory import plan_memory
 from jaxhar.engine.runtime import all_devices
 from jaxhar.engine.sharding import Placement
-from jaxhar.engine.stages import cache_map, fit_map, fit_solve, fit_transform
+from jaxhar.engine.solve import Solver
+from jaxhar.engine.stages import cache_map, fit_map, fit_transform
 from jaxhar.engine.train_step import EpochMetrics, EpochState, Schedule, TrainState
 from jaxhar.features.batch import Batch
-from jaxhar.models.stages import Gradient, Map, Recipe, Solve, State, Training, Transform
+from jaxhar.models.stages import Gradient, Map, Recipe, Solve, Stage, State, Training, Transform
 
 
 def train_population(
@@ -66,8 +67,9 @@ def train_population(
     placement = Placement(devices[: plan.device_count], plan.width, plan.share_batch)
     data = data if plan.streamed_rows else placement.put_shared(data)
     population = Population(recipe, members, progress, plan, data, execution, on_epoch)
+    fitters = [_fitter(stage, population, placement) for stage in recipe]
     for chunk in _chunks(population, placement):
-        _train_chunk(chunk)
+        _train_chunk(chunk, fitters)
     return progress
 
 
@@ -90,16 +92,23 @@ def _chunks(population: Population, placement: Placement) -> Iterator[Chunk]:
             yield Chunk(population, placement, members, progress, SharedData(population.data, {}))
 
 
-def _train_chunk(chunk: Chunk) -> None:
-    fitters: dict[type, Callable] = {
-        Transform: fit_transform,
-        Map: fit_map,
-        Gradient: _fit_gradient,
-        Solve: fit_solve,
-    }
+def _fitter(stage: Stage, population: Population, placement: Placement) -> Callable:
+    """Returns the function that fits the stage for a chunk, and gives each member's state."""
+    match stage:
+        case Transform():
+            return fit_transform
+        case Map():
+            return fit_map
+        case Gradient():
+            return _fit_gradient
+        case Solve():
+            return Solver(population, placement, stage)
+
+
+def _train_chunk(chunk: Chunk, fitters: Sequence[Callable]) -> None:
     for number, stage in enumerate(chunk.population.recipe):
         if chunk.progress[0].finished == number:
-            states = fitters[type(stage)](chunk, stage)
+            states = fitters[number](chunk, stage)
             for progress, state in zip(chunk.progress, states, strict=True):
                 progress.state[stage.name], progress.finished = state, number + 1
         on_devices = chunk.placement.put([p.state.get(stage.name, {}) for p in chunk.progress])
@@ -120,14 +129,14 @@ def _fit_gradient(chunk: Chunk, stage: Gradient) -> list[State]:
     active = (done < epochs) & ~np.array([start.diverged for start in starts])
     schedule, state = _schedule(chunk, stage), chunk.placement.put(starts)
     while active.any():
-        state, metrics = _run_epoch(chunk, stage, schedule, state)
-        metrics, diverged = zip(*chunk.get((metrics, state.diverged)), strict=True)
+        state, on_devices = _run_epoch(chunk, stage, schedule, state)
+        metrics, diverged = zip(*chunk.get((on_devices, state.diverged)), strict=True)
         _record_epoch(chunk, stage, metrics, active)
         done += active
         active &= (done < epochs) & ~np.array(diverged)
         due = np.flatnonzero(active & (done % chunk.population.execution.checkpoint_every == 0))
         current = chunk.get(state) if len(due) else []
-        for number in due:
+        for number in due.tolist():
             _store_state(chunk.progress[number], stage, current[number])
             chunk.save(number)
     ends = chunk.get(state)
@@ -147,7 +156,7 @@ def _run_epoch(
     blocks = _training_blocks(chunk, stage, schedule, orders)
     partway = chunk.reduce(train_step.train_rows, stage, blocks, partway)
     if stage.training.validate:
-        size = chunk.block_length(chunk.longest("validation"))
+        size = chunk.population.block_length(chunk.longest("validation"))
         blocks = ((rows,) for rows in chunk.blocks(stage, chunk.selections("validation"), size))
         partway = chunk.reduce(train_step.validate_rows, stage, blocks, partway)
     return chunk.run(train_step.end_epoch, stage, schedule, partway, donate=True)
@@ -159,7 +168,7 @@ def _training_blocks(
     """Yields the arguments of `train_rows` for blocks of whole batches, already shuffled."""
     selections, longest = chunk.selections("train"), chunk.longest("train")
     batch = train_step.batch_size(stage, longest)
-    size = chunk.block_length(longest, multiple=batch)
+    size = chunk.population.block_length(longest, multiple=batch)
     orders = [order[: len(rows)] for order, rows in zip(orders, selections, strict=True)]
     for number, rows in enumerate(chunk.blocks(stage, selections, size, orders)):
         yield schedule, rows, rows.indices, chunk.placement.put([np.int32(number * size // batch)])
@@ -205,7 +214,7 @@ def _record_epoch(
 ) -> None:
     """Extends the learning curves of the members that trained, and reports their means."""
     seconds, population = chunk.record_time(), chunk.population
-    for number in np.flatnonzero(active):
+    for number in np.flatnonzero(active).tolist():
         record = chunk.progress[number].record.setdefault(stage.name, {})
         record["epoch_seconds"] = np.append(record.get("epoch_seconds", []), seconds)
         for name, value in metrics[number]._asdict().items():

@@ -122,6 +122,28 @@ class Placement:
         with compiling:  # Another thread waits while this one compiles, but not while it runs.
             return self.execute(jitted, shared, args[:-1], args[-1])
 
+    def compile_ahead(self, program: Program, *shapes: Tree) -> None:
+        """On a CPU, starts to compile in another thread, given one member's arguments as shapes.
+
+        On a GPU that would disturb the timings by which XLA tunes its kernels.
+        """
+        if backend.current().wide or self.spans_processes:
+            return
+
+        def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
+            shape = self.slots, *leaf.shape
+            return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=self.by_member)
+
+        def compile_alone() -> None:
+            with compiling:
+                lowered.compile()  # JAX keeps the result for the call.
+
+        with _lookup_lock:
+            jitted, compiling = _jitted(program, self)
+        *args, last = jax.tree.map(stacked, shapes)
+        lowered = jitted.lower((), tuple(args), last)
+        threading.Thread(target=compile_alone).start()
+
     def unstack(self, tree: Tree) -> Tree:
         """Turns the arrays of a single member that all devices hold into shared ones."""
         return self.execute(jax.jit(_first, out_shardings=self.replicated, donate_argnums=0), tree)

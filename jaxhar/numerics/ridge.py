@@ -70,6 +70,11 @@ class Ridge:
         return _MAX_KERNEL_ROWS["blocks" if self.feature_blocks else "plain"]
 
     @property
+    def sums_blocks(self) -> bool:
+        """Whether some rows must go through `add_block`."""
+        return self.examples > self.sample_size if self.gram_per_fold else not self.dual
+
+    @property
     def product_dtype(self) -> Any:
         """Float32 sums are exact enough for scaled features, whose penalties are large."""
         return np.float32 if self.feature_blocks else np.float64
@@ -177,7 +182,7 @@ def solve(
         ridge: The shape of the problem.
         kept: The blocks that hold the sample, or all blocks if the form is dual.
         gram: The result of `add_block` for all rows, or with `gram_per_fold` for those outside the
-            sample. None if there are none, or the form is dual.
+            sample. None unless `sums_blocks`.
         folds: From `arrange_rows`.
         penalties: `[penalties]`, in float64.
     """
