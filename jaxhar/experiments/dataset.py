@@ -1,7 +1,6 @@
 """Prepares what a config trains on: reads the data set, places its windows and splits them."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -38,6 +37,10 @@ from jaxhar.features.batch import Batch
 from jaxhar.models.task import Task
 
 _MAYBE_SEEN = "so the people in the test set may also be in the training set."
+_MISREAD_NOTE = (
+    "This run was trained on release 0.1's reading of these files, which has since been corrected, "
+    "so its model and scores may be wrong. Train again with another --workdir."
+)
 _SPLIT_NOTES = {
     "recording": f"The data is split by recording, {_MAYBE_SEEN}",
     "label run": f"The data is split by label run (an unbroken run of one label), {_MAYBE_SEEN}",
@@ -105,6 +108,7 @@ class PreparedData:
     labels: np.ndarray  # [windows] indices into `task.classes`; -1 if only test data has the class.
     splits: Sequence[Split]  # One for each fold.
     split_options: SplitOptions
+    read_options: ReadOptions = field(default_factory=ReadOptions)  # Saved with the model.
     auto_values: Mapping[str, Any] = field(default_factory=dict)  # For the keys set to `auto`.
     auto_notes: Sequence[str] = ()
     _inner_folds: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
@@ -171,7 +175,7 @@ class Reading(NamedTuple):
     """A data set as an earlier release read it."""
 
     options: DataOptions
-    dataset: Dataset
+    dataset: Dataset  # Its notes begin with `note`.
     note: str  # Says what was wrong with that reading, and advises retraining.
 
 
@@ -180,10 +184,13 @@ def earlier_readings(options: DataOptions) -> Iterator[Reading]:
 
     A stored run may have been trained on such a reading, and can only be scored or resumed on it.
     """
-    attempts = [(options, UNSCREENED_NOTE)]
+    attempts = [(options, UNSCREENED_NOTE), (replace(options, format="plain"), _MISREAD_NOTE)]
     for attempt, note in attempts:
-        with suppress(UserError):
-            yield Reading(attempt, read_dataset(attempt, screen=False), note)
+        try:
+            dataset = read_dataset(attempt, screen=False)
+        except UserError:
+            continue
+        yield Reading(attempt, replace(dataset, notes=(note, *dataset.notes)), note)
 
 
 def prepare_data(config: Config, dataset: Dataset) -> PreparedData:
@@ -210,7 +217,10 @@ def prepare_data(config: Config, dataset: Dataset) -> PreparedData:
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers.get(name, -1) for name in names])
     task = Task(examples.inputs, tuple(classes), config.data.centre)
-    return PreparedData(examples, task, labels, splits, options, auto.config.flat(), auto.notes)
+    reading = subset(ReadOptions, config.data)
+    return PreparedData(
+        examples, task, labels, splits, options, reading, auto.config.flat(), auto.notes
+    )
 
 
 def _add_video_streams(options: DataOptions, dataset: Dataset) -> Dataset:

@@ -62,12 +62,17 @@ def evaluate(
     members = _select_members(metrics["members"], member)
     config = _reading_config(folder, data, overrides or {})
     custom = CustomMetrics(metrics_file) if metrics_file else None
-    examples, reading_note = _read_examples(folder, config, is_other=bool(data))
+    examples, reading_note = _read_examples(folder, config)
     if folder.was_trained_on(examples, config):
         folds, notes = folder.test_rows(), [reading_note, *metrics["notes"]]
         rows = {entry["member"]: folds[entry["fold"]] for entry in members}
-    else:
+    elif data:
         rows, notes = _other_data_rows(examples, config, metrics)
+    else:
+        raise UserError(
+            f"{examples.dataset.path or config.data.source} has changed since the run. Restore it, "
+            "or name the files with --data to score them as other data."
+        )
     seeds = {entry["member"]: entry["seed"] for entry in members}
     steps = {}
     for name, models in _models_by_step(folder, list(seeds), step):
@@ -77,7 +82,7 @@ def evaluate(
     return {
         "dataset": examples.dataset.name,
         "model": metrics["model"],
-        "notes": [note for note in notes if note],
+        "notes": [note for note in dict.fromkeys(notes) if note],
         "members": list(seeds),
         "subjects": people_in(examples.index.subject[scored]),
         "windows": len(scored),
@@ -119,13 +124,8 @@ def _reading_config(folder: RunFolder, data: str, overrides: Mapping[str, Any]) 
     return replace(config, data=replace(config.data, source=source, path=path))
 
 
-def _read_examples(folder: RunFolder, config: Config, is_other: bool) -> tuple[Examples, str]:
+def _read_examples(folder: RunFolder, config: Config) -> tuple[Examples, str]:
     """Reads the data and places the windows that the run's model takes.
-
-    Args:
-        folder: The run.
-        config: Says what to read.
-        is_other: Whether the data was named with `--data`, and so need not be the run's.
 
     Returns:
         The windows, and a note if the run's files had to be read as an earlier release read them.
@@ -137,20 +137,24 @@ def _read_examples(folder: RunFolder, config: Config, is_other: bool) -> tuple[E
         windowing = config.windowing(inputs[lead].length)
         return Examples(dataset, inputs, index_windows(dataset, lead, windowing))
 
-    try:
-        examples = place_windows(read_dataset(config.data))
-        if is_other or folder.was_trained_on(examples, config):
-            return examples, ""
-        raise UserError(
-            f"{examples.dataset.path or config.data.source} has changed since the run. Restore it, "
-            "or name the files with --data to score them as other data."
-        )
-    except UserError:
+    def as_in_training() -> tuple[Examples, str] | None:
+        if Path(config.data.path).name != Path(folder.identity()["data"]["path"]).name:
+            return None  # These are not the run's files, even after a move.
         for reading in earlier_readings(config.data):
             with suppress(UserError):
-                if folder.was_trained_on(examples := place_windows(reading.dataset), config):
-                    return examples, reading.note
+                if folder.was_trained_on(earlier := place_windows(reading.dataset), config):
+                    return earlier, reading.note
+        return None
+
+    try:
+        examples = place_windows(read_dataset(config.data))
+    except UserError:
+        if found := as_in_training():
+            return found
         raise
+    if folder.was_trained_on(examples, config):
+        return examples, ""
+    return as_in_training() or (examples, "")
 
 
 def _other_data_rows(

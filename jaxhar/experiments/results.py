@@ -14,13 +14,11 @@ from jaxhar.core.files import write_json, write_text
 from jaxhar.core.formats import METRICS
 from jaxhar.core.processes import on_main
 from jaxhar.data.compatibility import duration
-from jaxhar.data.options import ReadOptions
 from jaxhar.data.splits import coarsest_groups
 from jaxhar.data.summary import summarise
 from jaxhar.data.windows import Index
 from jaxhar.engine.members import Progress
 from jaxhar.engine.runtime import device_name
-from jaxhar.experiments.config import subset
 from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment, TrainedMember
 from jaxhar.experiments.metrics import (
@@ -262,7 +260,7 @@ def model_metadata(experiment: Experiment, rows: np.ndarray) -> ModelMetadata:
     by_person = groups.kind == "person"
     return ModelMetadata(
         config.data.source,
-        asdict(subset(ReadOptions, config.data)),
+        asdict(experiment.data.read_options),
         [note for note in (simulated, config.note) if note],
         people_in(examples.index.subject[rows]),
         _window_spec(examples, rows),

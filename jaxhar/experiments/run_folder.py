@@ -200,7 +200,7 @@ class RunFolder(StoredRun):
     def _has_rates_of(self, examples: Examples) -> bool:
         """The data's digest does not cover its rates, so they are compared with the metrics."""
         with suppress(LookupError, TypeError):  # The run has no metrics yet.
-            stored = {s["name"]: s["rate"] for s in self.newest_metrics()["data"]["streams"]}
+            stored = {s["kind"]: s["rate"] for s in self.newest_metrics()["data"]["streams"]}
             return all(
                 math.isclose(stream.rate or 0, stored[name] or 0, rel_tol=_RATE_TOLERANCE)
                 for name, stream in examples.dataset.recordings[0].streams.items()

@@ -86,8 +86,8 @@ def _on_earlier_reading(config: Config, folder: RunFolder) -> Experiment | None:
     """Finds out whether the folder's run began on data that an earlier release read differently."""
     for options, dataset, note in earlier_readings(config.data):
         with suppress(UserError):
-            earlier = replace(config, data=options).with_note(note)
-            experiment = resolve(earlier, prepare_data(earlier, dataset), folder.path)
+            data = prepare_data(replace(config, data=options), dataset)
+            experiment = resolve(config, data, folder.path)
             folder.check(experiment)
             say(f"warning: {note}")
             return experiment

@@ -1,12 +1,14 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from jaxhar.__main__ import dispatch
+from jaxhar.data.sources import load_dataset
 from jaxhar.experiments.evaluation import evaluate
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import wave_rows, write_table
@@ -144,3 +146,41 @@ def test_a_users_metrics_get_each_seeds_folds_together(table, tmp_path, capsys):
 def test_faults_in_a_users_metrics(run, tmp_path, refusal, code, message):
     (tmp_path / "mine.py").write_text(code)
     assert message in refusal(["evaluate", "--workdir", run, "--metrics", tmp_path / "mine.py"])
+
+
+def with_sleeping_sensor(rows):
+    return [[row[0], 0, 0, 0, row[4]] if i % 96 < 30 else row for i, row in enumerate(rows)]
+
+
+def with_copied_stretch(rows):
+    return [*rows, *(["s9", *row[1:]] for row in rows[1:288])]
+
+
+@pytest.mark.parametrize("spoil", [with_sleeping_sensor, with_copied_stretch])
+def test_a_run_on_a_reading_that_was_since_corrected_evaluates_resumes_and_says_so(
+    spoil, tmp_path, monkeypatch, capsys
+):
+    def as_release_0_1(source, path, options, stand_in, screen):
+        return load_dataset(source, path, replace(options, format="plain"), screen=False)
+
+    header = ["subject", "acc_x", "acc_y", "acc_z", "label"]
+    table = write_table(tmp_path / "t.csv", spoil(list(wave_rows())), header)
+    workdir, settings = tmp_path / "run", SMALL_ESN | {"data.rate": 20}
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxhar.experiments.dataset.load_dataset", as_release_0_1)
+        metrics = train(workdir, table, settings)
+    advice = "again with another --workdir"
+
+    assert train(workdir, table, settings) == metrics
+    assert advice in capsys.readouterr().err
+    (tmp_path / "moved").mkdir()
+    for data in ("", str(shutil.copy(table, tmp_path / "moved"))):
+        result = evaluate(workdir, data)
+        assert (best(result), advice in result["notes"][0]) == (metrics["test"], True)
+
+    (workdir / "metrics.json").unlink()
+    resumed = train(workdir, table, settings)
+    assert (resumed["test"], advice in resumed["notes"][0]) == (metrics["test"], True)
+    retrained = train(tmp_path / "new", table, settings)
+    assert sum(retrained["windows"].values()) < sum(metrics["windows"].values())
+    assert advice not in str(retrained["notes"])

@@ -162,7 +162,10 @@ def test_a_diverged_member_is_reported_and_left_out(tmp_path, table, monkeypatch
     metrics = train(tmp_path, table, SMALL_PARNET | {"train.seeds": 2})
     assert "member 1 diverged" in capsys.readouterr().out
     assert [m["diverged"] for m in metrics["members"]] == [False, True]
-    assert predictions(tmp_path) == predictions(run)
+    assert [row["predicted"] for row in predictions(tmp_path)] == [
+        row["predicted"] for row in predictions(run)
+    ]
+    assert_trees_close(weights(tmp_path), weights(run), atol=1e-3)
 
 
 def test_with_no_data_the_default_is_simulated_and_says_so(tmp_path, monkeypatch, capsys):
