@@ -78,7 +78,7 @@ def main(argv: Sequence[str]) -> None:
         costs = {name: [_batched(name, size, seeds) for size in SIZES] for name in OPTIMIZERS}
         sequential = [_sequential(size, seeds) for size in SIZES]
     rivals = {display_name(name): best for name, best in costs.items() if name != "random"}
-    print(f"Median best cost of {seeds} seeds (seeds on index it beat the last column).")
+    print(f"Median best cost of {seeds} seeds (seeds on which it beat the last column).")
     print("", _table(rivals, display_name("random"), costs["random"]), sep="\n")
     print("", _table({"batched AHO": costs["aho"]}, "sequential AHO", sequential), sep="\n")
 

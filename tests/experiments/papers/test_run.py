@@ -317,7 +317,7 @@ def test_a_page_without_tables_is_replaced_by_the_next_call(tmp_path):
 
 
 def test_remarks_name_the_data_that_a_score_does_not_cover(tmp_path):
-    brief = [["s1", 0.0, 0.0, 0.0, "jump"]] * 3
+    brief = [["s1", 0.1 * i, 0.5, -0.2, "jump"] for i in range(3)]
     table = write_table(tmp_path / "t.csv", [*wave_rows(), *brief])
     (made,) = reproduce(Request(TINY, "quick", 1, str(table), [4], {}), tmp_path).tables
     assert made.notes[-1].startswith("Remarks: at window 16: 1 of")
