@@ -3,6 +3,9 @@
 Values stay in the sensors' raw counts. The files carry no times; the rate is the release's
 2,111,962 samples over its 35,903 seconds. Columns are read by position: the release fixes their
 order, but copies name them differently, as in `RF_acc_x` and `acc_rf_x`.
+
+The authors report that some gyroscope signals are ten times too large and clipped. They are left
+as they are. Version 2 is relabelled; its size is compared with version 1's totals.
 """
 
 from collections.abc import Iterator, Sequence

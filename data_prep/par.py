@@ -1,7 +1,8 @@
 """PAR: 20 people doing 12 exercises in front of a Kinect v2, as x and y of 25 joints.
 
 By the paper's account the files are CSV with a row per frame and the class number last. Without a
-header, the columns are taken as x and y of each joint in turn. A table with a header is read as
+header, the columns are taken as x and y of each joint in turn. The paper does not say that they
+alternate, so for another order name the columns in `data.columns`. A table with a header is read as
 the source `table` reads it, and may have columns for subject and recording.
 """
 

@@ -7,12 +7,13 @@ import inspect
 import os
 import time
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from jaxhar.core.errors import UserError, say, suggestion
 from jaxhar.core.files import file_digest, user_path
@@ -30,6 +31,7 @@ from jaxhar.data.duplicates import remove_duplicates, remove_exact_copies
 from jaxhar.data.faults import capture_warnings, warnings_as_notes
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import Dataset, OriginalRows, Recording, Stream
+from jaxhar.data.table.parse import is_frame
 from jaxhar.data.units import check_units_agree
 
 DEFAULT_SOURCE = "table"
@@ -42,11 +44,12 @@ UNSCREENED_NOTE = (
 )
 _UNIVERSAL_SETTINGS = ("channels", "ignore", "rate")  # They apply to what any plug-in returns.
 _DEFAULT_OPTIONS = ReadOptions()
+_FRAME_NAME = "data frame"
 
 
 def load_dataset(
     source: str,
-    path: str = "",
+    path: str | os.PathLike[str] | Any = "",
     options: ReadOptions = _DEFAULT_OPTIONS,
     *,
     stand_in: bool = False,
@@ -58,7 +61,9 @@ def load_dataset(
         source: The name of a data set such as "uci_har", "table" or "video" for your own files, or
             the path of a plug-in file.
         path: A file, folder or zip. If it is empty, the data set is looked for in the folder
-            `$JAXHAR_DATA`, and failing that it is downloaded if it is public.
+            `$JAXHAR_DATA`, and failing that it is downloaded if it is public. The source "table"
+            also takes a data frame, a list of them, or a dict of them by name. They are read like
+            files with those names.
         options: How to read the files. The fields are the config keys `data.*`.
         stand_in: Whether to load the plug-in's `STAND_IN` when no copy of the data is found.
         screen: Whether to remove duplicated stretches and refuse mixed units. Without it, only
@@ -71,6 +76,9 @@ def load_dataset(
         UserError: If the data is missing or cannot be read.
     """
     plugin = _load_source(source)
+    if path is not None and not isinstance(path, str | os.PathLike):
+        return _load_frames(plugin, path, options, screen)
+    path = os.fspath(path or "")
     if getattr(plugin, "GENERATED", False):
         return _generate(plugin, path, options)
     local = find_local_copy(_name(plugin), path)
@@ -235,6 +243,27 @@ def _parse(plugin: ModuleType, path: Path, options: ReadOptions, screen: bool = 
         found = _run_plugin(plugin, unpacked, options, str(path))
         recordings = _clean([_with_clip_digest(r, unpacked) for r in found], str(path), screen)
     return Parsed(recordings, warnings)
+
+
+def _load_frames(plugin: ModuleType, data: Any, options: ReadOptions, screen: bool) -> Dataset:
+    """Reads one or several data frames with the plug-in's `read_frames`. They are not cached."""
+    if not hasattr(plugin, "read_frames"):
+        raise UserError(
+            f"{_name(plugin)} reads files, so it needs a path. For data frames, use the source "
+            f"{DEFAULT_SOURCE}."
+        )
+    frames = {_FRAME_NAME: data} if is_frame(data) else data
+    if isinstance(frames, list | tuple):
+        frames = {f"{_FRAME_NAME} {number}": frame for number, frame in enumerate(frames)}
+    if not (isinstance(frames, Mapping) and frames and all(map(is_frame, frames.values()))):
+        raise UserError(
+            f"load_dataset cannot read this {type(data).__name__}. Give a path, a data frame, or "
+            "a list or dict of data frames."
+        )
+    with capture_warnings() as warnings:
+        found = plugin.read_frames({str(name): frame for name, frame in frames.items()}, options)
+        recordings = _clean(checked_recordings(found, _FRAME_NAME), _FRAME_NAME, screen)
+    return Dataset(_FRAME_NAME, recordings, notes=tuple(warnings_as_notes(warnings)))
 
 
 def _clean(recordings: Sequence[Recording], origin: str, screen: bool) -> tuple[Recording, ...]:

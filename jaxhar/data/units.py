@@ -199,7 +199,7 @@ def _sample_windows(recordings: Sequence[Recording], kind: str) -> _Sample | Non
                 label = next((r.label for r in recording.runs if r.start <= middle < r.stop), "")
                 rows.append((values[start : start + length], number, label))
     windows, file, labels = map(np.array, zip(*rows, strict=True))
-    names = [f"{name} (person {person})" if person else name for name, person in files]
+    names = [n if not person or person in n else f"{n} (person {person})" for n, person in files]
     return _Sample(windows, file, labels, names)
 
 

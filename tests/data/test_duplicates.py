@@ -74,6 +74,15 @@ def test_a_file_that_joins_the_others_is_left_out(load, clock):
     assert sizes(dataset.recordings) == [(f"p{n}_sit_1.csv", 400) for n in range(3)]
 
 
+@pytest.mark.parametrize("settings", [{}, {"resample": 20.0}])
+def test_a_copy_is_found_although_resampling_gives_it_other_values(load, settings):
+    seconds = (np.arange(400) + np.random.default_rng(0).uniform(-0.4, 0.4, 400)) / 50
+    a, b = np.c_[seconds, A], np.c_[seconds, B]
+    files = {"al_sit_1": a, "bo_sit_1": b, "cy_sit_1": np.c_[seconds, A.round(2)][1:]}
+    recordings = load(files, "time,x,y,z", **settings).recordings
+    assert [(r.subject, r.first.original) for r in recordings] == [("al", None), ("bo", None)]
+
+
 def test_only_the_shared_part_of_overlapping_recordings_is_cut_out():
     long = make("long", np.vstack([A, C[:200]]))
     other = make("other", np.vstack([B[:100], A[100:200], B[100:]]))

@@ -1,8 +1,11 @@
 import shutil
 import textwrap
+from dataclasses import asdict
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
@@ -200,7 +203,39 @@ def test_files_that_are_not_tables_get_a_better_source(tmp_path, file, hint):
 
 
 def test_spellings_of_one_person_are_merged_for_any_source(plugin, tmp_path):
-    body = "def read(path): return [recording(subject=s) for s in ('P1', 'p1', 'P1', 'P10')]"
+    body = "def read(path): return [recording(subject=s) for s in ('P1', 'p01', 'P1', 'P10')]"
     dataset = load_dataset(plugin(body), str(tmp_path))
     assert [recording.subject for recording in dataset.recordings] == ["P1", "P1", "P1", "P10"]
-    assert "'P1' = 'p1'" in dataset.notes[0]
+    assert "'P1' = 'p01'" in dataset.notes[0]
+
+
+def test_data_frames_are_read_like_files_with_their_names(tmp_path):
+    seconds, values = np.r_[0:100, 300:400] / 25, np.random.default_rng(0).normal(size=(2, 200))
+    frames = {
+        f"{person}_walk.csv": pa.table({"time": seconds, "acc_x (g)": x})
+        for person, x in zip(("ann", "bob", "copy"), values[[0, 1, 0]], strict=True)
+    }
+    for name, frame in frames.items():
+        csv.write_csv(frame, tmp_path / name)
+    options = ReadOptions(pattern="{subject}_{label}.csv")
+    from_files, from_frames = (load_dataset("table", data, options) for data in (tmp_path, frames))
+    np.testing.assert_equal(*(asdict(d)["recordings"] for d in (from_frames, from_files)))
+    assert [(r.subject, r.start, r.first.rate) for r in from_frames.recordings] == [
+        (person, start, 25) for person in ("ann", "bob") for start in (0, 12)
+    ]
+    assert from_frames.notes == from_files.notes != ()
+    ann, bob, _ = frames.values()
+    assert [len(load_dataset("table", data).recordings) for data in (ann, [ann, bob])] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("source", "data", "message"),
+    [
+        ("harth", {"x": [1, 2]}, "use the source table"),
+        ("table", np.zeros((5, 3)), "cannot read this ndarray"),
+        ("table", [], "cannot read this list"),
+    ],
+)
+def test_what_is_neither_a_path_nor_data_frames_is_refused(source, data, message):
+    with pytest.raises(UserError, match=message):
+        load_dataset(source, data)
