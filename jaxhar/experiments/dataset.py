@@ -1,19 +1,19 @@
 """Prepares what a config trains on: reads the data set, places its windows and splits them."""
 
-import hashlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
+from jaxhar.core.files import digest
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset
-from jaxhar.data.sources import load_dataset
+from jaxhar.data.sources import UNSCREENED_NOTE, is_generic, load_dataset, suggest_source
 from jaxhar.data.splits import Split, SplitOptions, coarsest_groups, inner_folds, make_splits
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.video.source import with_clip_streams
@@ -33,11 +33,14 @@ from jaxhar.engine.data import as_batch
 from jaxhar.engine.members import Member
 from jaxhar.experiments.auto_config import AutoConfig
 from jaxhar.experiments.config import Config, DataOptions, subset
-from jaxhar.experiments.other_sources import naming_other_sources, require_path
 from jaxhar.features.batch import Batch
 from jaxhar.models.task import Task
 
 _MAYBE_SEEN = "so the people in the test set may also be in the training set."
+_MISREAD_NOTE = (
+    "This run was trained on release 0.1's reading of these files, which has since been corrected, "
+    "so its model and scores may be wrong. Train again with another --workdir."
+)
 _SPLIT_NOTES = {
     "recording": f"The data is split by recording, {_MAYBE_SEEN}",
     "label run": f"The data is split by label run (an unbroken run of one label), {_MAYBE_SEEN}",
@@ -62,18 +65,20 @@ class Examples:
     @cached_property
     def digest(self) -> str:
         """Identifies the data by its samples, channels, labels and people, not by its path."""
-        digest = hashlib.sha256(repr([spec.channels for spec in self.inputs.values()]).encode())
+        return digest(self._content())
+
+    def _content(self) -> Iterator[bytes | memoryview]:
+        yield repr([spec.channels for spec in self.inputs.values()]).encode()
         for recording in self.dataset.recordings:
             runs = [(int(start), int(stop), label) for start, stop, label in recording.runs]
-            digest.update(repr((recording.subject, recording.part, runs)).encode())
+            yield repr((recording.subject, recording.part, runs)).encode()
             if not self.dataset.path:  # Simulated samples differ in their last bits by machine.
                 continue
             for name, spec in self.inputs.items():
                 if spec.frame_size:
-                    digest.update(recording.video_digest.encode())
+                    yield recording.video_digest.encode()
                 else:
-                    digest.update(np.ascontiguousarray(recording.streams[name].values).data)
-        return digest.hexdigest()
+                    yield np.ascontiguousarray(recording.streams[name].values).data
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -103,6 +108,7 @@ class PreparedData:
     labels: np.ndarray  # [windows] indices into `task.classes`; -1 if only test data has the class.
     splits: Sequence[Split]  # One for each fold.
     split_options: SplitOptions
+    read_options: ReadOptions = field(default_factory=ReadOptions)  # Saved with the model.
     auto_values: Mapping[str, Any] = field(default_factory=dict)  # For the keys set to `auto`.
     auto_notes: Sequence[str] = ()
     _inner_folds: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
@@ -129,9 +135,11 @@ class PreparedData:
         yield from self.auto_notes
         if (unit := self.splits[0].unit) in _SPLIT_NOTES:
             yield _SPLIT_NOTES[unit]
-        yield from self._class_notes()
+        yield from self.class_notes
 
-    def _class_notes(self) -> Iterator[str]:
+    @property
+    def class_notes(self) -> Iterator[str]:
+        """Notes on classes that are missing from the training or the test data."""
         index, classes = self.examples.index, set(self.task.classes)
         if unlearned := sorted(set(index.label) - classes):
             yield (
@@ -155,18 +163,43 @@ def _class_list(classes: Sequence[str]) -> str:
     return f"the {'class' if len(classes) == 1 else 'classes'} {listing(map(repr, classes))}"
 
 
-def read_dataset(options: DataOptions) -> Dataset:
-    """Reads the recordings that the keys `data.*` name."""
-    require_path(options)
-    with naming_other_sources(options):
-        reading = subset(ReadOptions, options)
-        return load_dataset(options.source, options.path, reading, stand_in=options.stand_in)
+def read_dataset(options: DataOptions, screen: bool = True) -> Dataset:
+    """Reads the recordings that the keys `data.*` name. `load_dataset` explains `screen`."""
+    reading = subset(ReadOptions, options)
+    return load_dataset(
+        options.source, options.path, reading, stand_in=options.stand_in, screen=screen
+    )
+
+
+class Reading(NamedTuple):
+    """A data set as an earlier release read it."""
+
+    options: DataOptions
+    dataset: Dataset  # Its notes begin with `note`.
+    note: str  # Says what was wrong with that reading, and advises retraining.
+
+
+def earlier_readings(options: DataOptions) -> Iterator[Reading]:
+    """Reads the files without the corrections made since release 0.1, one kind after another.
+
+    A stored run may have been trained on such a reading, and can only be scored or resumed on it.
+    """
+    attempts = [(options, UNSCREENED_NOTE), (replace(options, format="plain"), _MISREAD_NOTE)]
+    for attempt, note in attempts:
+        try:
+            dataset = read_dataset(attempt, screen=False)
+        except UserError:
+            continue
+        yield Reading(attempt, replace(dataset, notes=(note, *dataset.notes)), note)
 
 
 def prepare_data(config: Config, dataset: Dataset) -> PreparedData:
     """Places the windows and splits them, choosing the config's `auto` keys on the way."""
-    with naming_other_sources(config.data):
+    try:
         require_labels(dataset)
+    except UserError as error:  # The files may be meant for another reader.
+        suggestion = suggest_source(config.data.source, config.data.path)
+        raise UserError(f"{error} {suggestion}".strip()) from None
     auto, source = AutoConfig(config), dataset.path or dataset.name
     auto.choose_streams(dataset)
     dataset = _add_video_streams(auto.config.data, dataset)
@@ -184,7 +217,10 @@ def prepare_data(config: Config, dataset: Dataset) -> PreparedData:
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers.get(name, -1) for name in names])
     task = Task(examples.inputs, tuple(classes), config.data.centre)
-    return PreparedData(examples, task, labels, splits, options, auto.config.flat(), auto.notes)
+    reading = subset(ReadOptions, config.data)
+    return PreparedData(
+        examples, task, labels, splits, options, reading, auto.config.flat(), auto.notes
+    )
 
 
 def _add_video_streams(options: DataOptions, dataset: Dataset) -> Dataset:
@@ -207,7 +243,7 @@ def _split_options(config: Config, dataset: Dataset) -> SplitOptions:
     """A paper's config may ask for an official split that a user's files do not have."""
     split, has_parts = config.split, any(recording.part for recording in dataset.recordings)
     protocol = split.paper if split.protocol == "paper" else split.protocol
-    if protocol == "official" and not has_parts and config.data.source in ("table", "video"):
+    if protocol == "official" and not has_parts and is_generic(config.data.source):
         return replace(split, protocol="subject")
     return split
 

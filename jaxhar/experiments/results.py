@@ -14,13 +14,11 @@ from jaxhar.core.files import write_json, write_text
 from jaxhar.core.formats import METRICS
 from jaxhar.core.processes import on_main
 from jaxhar.data.compatibility import duration
-from jaxhar.data.options import ReadOptions
 from jaxhar.data.splits import coarsest_groups
 from jaxhar.data.summary import summarise
 from jaxhar.data.windows import Index
 from jaxhar.engine.members import Progress
 from jaxhar.engine.runtime import device_name
-from jaxhar.experiments.config import subset
 from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment, TrainedMember
 from jaxhar.experiments.metrics import (
@@ -41,7 +39,6 @@ from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe, Transform
 from jaxhar.numerics.metrics import overall_scores
-from jaxhar.report.html import run_page
 from jaxhar.report.tables import csv_text
 
 SIMULATED_NOTE = "The model was trained on simulated data."
@@ -68,6 +65,8 @@ def write_results(
     deployed: TrainedMember | None = None,
 ) -> dict[str, Any]:
     """Finishes a run folder and returns its metrics. The `deployed` member is saved, not scored."""
+    from jaxhar.report.html import run_page  # Only this function needs Matplotlib.
+
     usable = {number: result for number, result in enumerate(trained) if not result.final.diverged}
     if not usable:
         raise UserError(
@@ -89,7 +88,7 @@ def write_results(
     rows = prediction_rows([member.test for member in scored.values()], data.examples)
     with folder.new_results() as draft:
         metadata = metadata_files(_metadata_by_member(experiment, saved))
-        save_models(draft / "model", models, experiment.model_source, metadata)
+        save_models(draft / "model", models, experiment.model_sources, metadata)
         write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
         write_text(draft / "report.html", run_page(metrics, config.flat()))
         write_json(draft / METRICS, metrics)
@@ -261,7 +260,7 @@ def model_metadata(experiment: Experiment, rows: np.ndarray) -> ModelMetadata:
     by_person = groups.kind == "person"
     return ModelMetadata(
         config.data.source,
-        asdict(subset(ReadOptions, config.data)),
+        asdict(experiment.data.read_options),
         [note for note in (simulated, config.note) if note],
         people_in(examples.index.subject[rows]),
         _window_spec(examples, rows),

@@ -1,23 +1,30 @@
 """Trains experiments: validates, refits and deploys, and takes a config to a finished folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median_high
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxhar.core.errors import say
+from jaxhar.core.errors import UserError, say
 from jaxhar.core.files import lock_folder
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.members import EpochReport, Member, Progress
+from jaxhar.engine.members import Member, OnEpoch, Progress
 from jaxhar.engine.population import train_population
 from jaxhar.engine.runtime import start_jax
+from jaxhar.engine.sharding import Devices
 from jaxhar.experiments.config import Config
-from jaxhar.experiments.dataset import DataCache, PreparedData, population_batch
+from jaxhar.experiments.dataset import (
+    DataCache,
+    PreparedData,
+    earlier_readings,
+    population_batch,
+    prepare_data,
+)
 from jaxhar.experiments.experiment import (
     NO_ROWS,
     Experiment,
@@ -33,9 +40,6 @@ from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe
 from jaxhar.report.progress import epoch_progress
-
-OnEpoch = Callable[[EpochReport], None]
-Devices = Sequence[jax.Device] | None  # None lets the engine choose.
 
 
 def train_and_evaluate(
@@ -68,7 +72,26 @@ def resolve_for_folder(config: Config, folder: RunFolder, cache: DataCache) -> E
     folder.check_config(config)
     if folder.has_deployed:  # A later command without train.deploy must not remove that model.
         config = replace(config, train=replace(config.train, deploy=True))
-    return resolve(config, cache.prepared(config), folder.path)
+    try:
+        experiment = resolve(config, cache.prepared(config), folder.path)
+        folder.check(experiment)
+    except UserError:
+        if not (folder.holds_work and (earlier := _on_earlier_reading(config, folder))):
+            raise
+        return earlier
+    return experiment
+
+
+def _on_earlier_reading(config: Config, folder: RunFolder) -> Experiment | None:
+    """Finds out whether the folder's run began on data that an earlier release read differently."""
+    for options, dataset, note in earlier_readings(config.data):
+        with suppress(UserError):
+            data = prepare_data(replace(config, data=options), dataset)
+            experiment = resolve(config, data, folder.path)
+            folder.check(experiment)
+            say(f"warning: {note}")
+            return experiment
+    return None
 
 
 def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
@@ -95,14 +118,14 @@ def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
 
 
 def train_experiments(
-    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices = None
+    experiments: Sequence[Experiment], on_epoch: OnEpoch, devices: Devices | None = None
 ) -> list[list[TrainedMember]]:
     """Trains the members, then retrains those listed in `refits` on training and validation data.
 
     Args:
         experiments: Experiments of the same `shape`. All their members form one population.
         on_epoch: Called after each epoch.
-        devices: The devices to train on.
+        devices: The devices to train on. By default the engine chooses.
 
     Returns:
         For each experiment, its members in order. A member that diverged is not refitted.
@@ -161,7 +184,7 @@ def train_members(
     member_data: Sequence[PreparedData],
     execution: Execution,
     on_epoch: OnEpoch,
-    devices: Devices = None,
+    devices: Devices | None = None,
     room: int = 0,
 ) -> list[Progress]:
     """Hands members to the engine, with the windows that they use from their `member_data`."""
