@@ -32,9 +32,9 @@ from jaxhar.experiments.metrics import (
     validation_accuracy,
 )
 from jaxhar.experiments.run_folder import RunFolder
-from jaxhar.inference.metadata import ModelMetadata, metadata_files
+from jaxhar.inference.metadata import ModelMetadata, fit_profile, metadata_files
 from jaxhar.inference.model import DEPLOYED, Model, save_models
-from jaxhar.inference.novelty import MAX_PROFILE_WINDOWS, fit_profile
+from jaxhar.inference.novelty import MAX_PROFILE_WINDOWS
 from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe, Transform
