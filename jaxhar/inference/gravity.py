@@ -129,7 +129,7 @@ class Imu:
 
     @cached_property
     def _angle_limit(self) -> float:
-        """How far an unseen person's gravity may be from the nearest of `moving_directions`."""
+        """Degrees within which an unseen person's gravity finds enough `moving_directions`."""
         angles = angles_between(self.moving_directions, self.moving_directions)
         nearest = np.quantile(np.where(far_apart(len(angles)), angles, 180), _RARE, axis=1)
         return float(np.clip(_ANGLE_MARGIN * np.quantile(nearest, 0.95), _MIN_ANGLE, 180))

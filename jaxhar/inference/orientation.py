@@ -124,8 +124,8 @@ class OrientationSearch:
         variances = np.hstack([variance, step_variance]).reshape(len(variance), -1, 3)
         self._floor = _NOISE_FLOOR**2 * variances.sum(axis=2).mean(axis=0)[:, None] + 1e-30
         self._training = self._features(imu.training.vector, variances)
-        self._has_correlations = self.array_name in profile.arrays
-        if self._has_correlations:
+        self.has_correlations = self.array_name in profile.arrays
+        if self.has_correlations:
             correlations = profile.arrays[self.array_name] / np.float32(_CORRELATION_UNIT)
             self._training = np.hstack([self._training, correlations])
 
@@ -166,7 +166,7 @@ class OrientationSearch:
         turned = blocks @ covariances @ blocks.swapaxes(2, 3)
         variances = np.einsum("...ii->...i", turned).reshape(*turned.shape[:2], -1, 3)
         features = self._features(gravity @ matrices.swapaxes(1, 2), variances)
-        if self._has_correlations:
+        if self.has_correlations:
             correlations = self.correlations(turned) / _CORRELATION_UNIT
             features = np.concatenate([features, correlations], axis=2, dtype=np.float32)
         squares = _squared_distances(features.reshape(-1, features.shape[-1]), self._training)
@@ -300,8 +300,13 @@ class Realigner:
         still_rows = rows[~self._gravity[number].take(rows).moving()]
         probes = _Probes(search, moving_rows, still_rows, self._cut)
         starts = search.starting_points(probes.up)
-        costs = probes.cost(np.r_[[identity], starts], probes.evidence)
+        costs = probes.cost(np.r_[[identity], starts], probes.upright)
         if costs[0] < costs.min() + _SUSPICION:
+            return identity, True
+        # Without correlations or confidence, movement alone does not show which way is forwards.
+        knows_heading = search.has_correlations or self._confidence_weight
+        has_postures = (probes.upright & ~probes.moving).sum() >= _MIN_MOVING_WINDOWS
+        if not (knows_heading or has_postures or search.imu.tilted(probes.up[None])[0]):
             return identity, True
 
         candidates = _shortlist(starts, probes.cost)
@@ -310,9 +315,15 @@ class Realigner:
         doubts = -self._confidence_weight * np.log(probabilities.max(axis=2) + 1e-6)
         totals = [candidate.cost for candidate in candidates] + doubts[1:].mean(axis=1)
         best = 1 + int(totals.argmin())
-        pair, evidence = [0, best], probes.evidence
-        before, after = probes.cost(matrices[pair], evidence) + doubts[pair][:, evidence].mean(1)
-        clearly_better = before - after > _MIN_GAIN + _FEW_WINDOWS_GAIN / len(moving_rows)
+
+        def gain(used: np.ndarray) -> float:
+            before, after = probes.cost(matrices[[0, best]], used)
+            return before - after + (doubts[0] - doubts[best])[used].mean()
+
+        needed = _MIN_GAIN + _FEW_WINDOWS_GAIN / len(moving_rows)
+        # People lie on any side, so lying can only add to evidence that is there without it.
+        without_lying, with_lying = gain(probes.upright), gain(np.ones_like(probes.upright))
+        clearly_better = without_lying > _SUSPICION and max(without_lying, with_lying) > needed
         fits = probes.cost(matrices[[best]], probes.moving)[0] <= search.max_cost
         if not (clearly_better and fits and _angles(matrices, identity)[best] > _SAME_ANGLE):
             return identity, True
@@ -349,9 +360,8 @@ class _Probes:
         self._covariances = search.covariances(self.windows)
         directions = unit_vectors(self._gravity)
         self.up = _main_directions(directions[self.moving])[0]
-        # People lie on any side, so lying may help to choose a turn but is no evidence of one.
-        upright = angles_between(directions, self.up[None])[:, 0] < _UPRIGHT_ANGLE
-        self.evidence = self.moving | upright
+        near_up = angles_between(directions, self.up[None])[:, 0] < _UPRIGHT_ANGLE
+        self.upright = self.moving | near_up  # All but lying.
 
     def cost(self, matrices: np.ndarray, used: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`[matrices]`: the mean cost of the `used` probes under each matrix."""
