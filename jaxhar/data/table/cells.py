@@ -85,6 +85,7 @@ class Table:
         rate: The rate in Hz that the file or its format states.
         units: By column, units that the header does not give.
         ticks: By time column, the seconds in one unit, if the format fixes it.
+        zeros_are_samples: Whether the format rules out that rows of zeros are placeholders.
     """
 
     path: Path
@@ -106,6 +107,7 @@ class Table:
     rate: float | None = None
     units: Mapping[str, str] = field(default_factory=dict)
     ticks: Mapping[str, float] = field(default_factory=dict)
+    zeros_are_samples: bool = False
 
     def __len__(self) -> int:
         return len(self.cells[0]) if self.cells else 0

@@ -108,13 +108,15 @@ def _points(names: list[str] | tuple[str, ...], values: np.ndarray, unit: str) -
 
 def _wrist_logger(path: Path) -> Decoded:
     """Axivity and GENEActiv. Their clocks show local time."""
-    content = _library("actfast", "formats", path).read(str(path))
+    content = _library("actfast", "formats", path).read(str(path), lenient=True)
     series = content["timeseries"]["high_frequency"]
     columns = {"time": series["datetime"].astype("datetime64[ns]")}
     for name, sensor, unit in (("acceleration", "acc", "g"), ("gyroscope", "gyro", "deg/s")):
         if name in series:
             columns |= _points([sensor], series[name][:, None], unit)
-    return Decoded(columns)
+    faults = content["warnings"]
+    note = f"{path.name} is damaged, and only its intact parts are read: {listing(faults, 1)}."
+    return Decoded(columns, notes=(note,) if faults else ())
 
 
 def _actigraph(path: Path) -> Decoded:

@@ -39,6 +39,7 @@ class Export:
         rate: The rate in Hz, if it is fixed.
         ticks: The seconds in one unit of a time column, by its name.
         null_label: The value of the column `label` that means "no activity".
+        zeros_are_samples: Whether a row of zeros is a measurement, and never a placeholder.
         convert: Does whatever else is needed. It runs first.
     """
 
@@ -50,6 +51,7 @@ class Export:
     rate: float | None = None
     ticks: Mapping[str, float] = field(default_factory=dict)
     null_label: str = ""
+    zeros_are_samples: bool = False
     convert: Callable[[Table], Table] | None = None
 
 
@@ -99,7 +101,8 @@ def _apply(export: Export, original: Table, fields: Mapping[str, str]) -> Table:
     if subject := fields.get("subject"):
         table = table.with_column("subject", pa.repeat(subject, len(table)))
     rate = float(fields.get("rate") or 0) or export.rate or table.rate
-    return replace(table, rate=rate, ticks=export.ticks, read_as=f"an export of {export.name}")
+    table = replace(table, ticks=export.ticks, zeros_are_samples=export.zeros_are_samples)
+    return replace(table, rate=rate, read_as=f"an export of {export.name}")
 
 
 def _with_units(table: Table, units: Mapping[str, str]) -> Table:
@@ -201,9 +204,16 @@ def _sensor_logger(table: Table) -> Table:
     return replace(table, cells=tuple(cells))
 
 
+def _actilife_counts(table: Table) -> Table:
+    """Each row sums one epoch. The rate in the first line, if any, is that of the raw samples."""
+    match = re.search(r"Epoch Period.* (\d+):(\d+):(\d+)", "\n".join(table.preamble))
+    seconds = int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3]) if match else 0
+    return replace(table, rate=1 / seconds if seconds else table.rate)
+
+
 def _trc(table: Table) -> Table:
     """The markers' names stand above `X1,Y1,Z1,X2,...`, and line 3 gives the unit."""
-    keys, values = ([*table.preamble, "", ""][line].split() for line in (1, 2))
+    keys, values = (re.split(r"[\s,;]+", [*table.preamble, "", ""][line]) for line in (1, 2))
     unit = dict(zip(keys, values, strict=False)).get("Units", "")
     header = tuple(cell.rstrip("0123456789") for cell in table.header)
     table = renamed(table, ["frame", "time (s)", *table.names[2:]])
@@ -328,7 +338,13 @@ EXPORTS = (
         r"^(?:Trajectories|Devices|Model Outputs|Joints|Segments)\W*\n(?P<rate>\d+(?:\.\d+)?)\W*$",
         drop="Sub Frame",
     ),
-    Export("a TRC file", r"^PathFileType\s", convert=_trc),
+    Export(
+        "ActiLife",
+        r"^Epoch Period \(hh:mm:ss\) (?!00:00:00)",
+        convert=_actilife_counts,
+        zeros_are_samples=True,
+    ),
+    Export("TRC markers", r"^PathFileType\W", convert=_trc),
     Export(
         "DeepLabCut",
         r"^bodyparts\W.*\nheader: coords,",

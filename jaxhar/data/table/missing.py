@@ -40,9 +40,13 @@ def read_channels(table: Table, names: list[str], required: Collection[str]) -> 
     values = replace(table, options=replace(options, max_missing=1.0)).matrix(names)
     missing = np.isnan(values)
     empty, holed, slow = [], [], {}
-    for column in np.flatnonzero(missing.any(axis=0)) if missing.any() else ():
+    columns = np.flatnonzero(missing.any(axis=0)) if missing.any() else np.empty(0, int)
+    # Rows with no value at all, as before a person enters the view, are no fault of any column.
+    blank = int(missing.all(axis=1).sum()) if len(columns) == len(names) > 1 else 0
+    for column in columns:
         name, count = names[column], int(missing[:, column].sum())
-        too_many = count > max(2, options.max_missing * len(table)) or count == len(table)
+        allowed = max(2, options.max_missing * len(table))
+        too_many = count - blank > allowed or count == len(table)
         if not options.is_plain and (hole := _longest_regular_hole(missing[:, column])):
             slow[name] = hole
         elif too_many and count >= _EMPTY_SHARE * len(table) and name not in required:
@@ -64,7 +68,8 @@ def read_channels(table: Table, names: list[str], required: Collection[str]) -> 
         _check_first_rows(table, names, values)
         axes = [column for column, name in enumerate(names) if has_axis(name)]
         axes = axes if len(axes) > 1 else list(range(len(names) if len(names) > 2 else 0))
-        if (placeholders := _placeholder_rows(values, axes)) is not None:
+        placeholders = None if table.zeros_are_samples else _placeholder_rows(values, axes)
+        if placeholders is not None:
             values[np.flatnonzero(placeholders)[:, None], axes] = np.nan
     by_column = {names.index(name): hole for name, hole in slow.items()}
     return Channels(names, values, empty, by_column, placeholders)

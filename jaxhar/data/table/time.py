@@ -26,7 +26,9 @@ _DATE_AND_TIME = (
     r"\s*(?P<utc>Z|UTC|GMT)?"
     r"\s*(?:(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?)?$"
 )
-_DATE_LIKE = re.compile(r"\d:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{2,4}$|^\d+ [a-z]+ \d{4}$", re.I)
+_DATE_LIKE = re.compile(
+    r"\d:\d\d|^\d{1,4}([-/.])\w{1,9}\1\d{2,4}$|^\d{4}[-/]\d\d?[-/]\d$|^\d+ [a-z]+ \d{4}$", re.I
+)
 _DATE_ORDERS = ("mdy", "dmy")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 

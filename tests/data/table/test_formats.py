@@ -88,6 +88,12 @@ def test_geneactiv(read, lines, values):
     check(recording, np.c_[values, values], channels, [*"ggg", "lux", "", "°C"], 50)
 
 
+def test_actilife_counts_have_the_rate_of_their_epochs(read, lines, values):
+    counts = np.rint(500 + 50 * values) * (ROWS[:, None] < 40)
+    head = "--- Created By ActiGraph at 30 Hz ---\nEpoch Period (hh:mm:ss) 00:00:10\n-----\n"
+    check(read(head + lines(*counts.T))[0], counts, ["column_1", "column_2", "column_3"], (), 0.1)
+
+
 MARKERS = [f"{marker}_{axis}" for marker in ("nose", "left_hip") for axis in "XYZ"]
 
 
@@ -97,14 +103,14 @@ def test_vicon(read, lines, values):
     check(recording, np.c_[values, -values], MARKERS, ["mm"] * 6, 100)
 
 
-@pytest.mark.parametrize("name", ["walk.trc", "walk.tsv"])
-def test_trc(write, read, lines, values, name):
+@pytest.mark.parametrize(("name", "separator"), [("a.trc", "\t"), ("a.tsv", "\t"), ("a.trc", ",")])
+def test_trc(write, read, lines, values, name, separator):
     head = (
         "PathFileType,4,(X/Y/Z),walk.trc\nDataRate,CameraRate,NumFrames,NumMarkers,Units\n"
         "150,150,60,2,mm\nFrame#,Time,nose,,,left_hip,,\n,,X1,Y1,Z1,X2,Y2,Z2\n\n"
     )
     text = head + lines(ROWS + 1, (ROWS / 150).round(3), *values.T, *-values.T)
-    write(text.replace(",", "\t"), name)
+    write(text.replace(",", separator), name)
     check(read()[0], np.c_[values, -values], MARKERS, ["mm"] * 6, 150)
 
 

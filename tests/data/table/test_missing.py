@@ -62,3 +62,10 @@ def test_true_zeros_stay(read, signal):
 def test_a_row_of_metadata_is_not_taken_for_a_sample(read, lines, values):
     with pytest.raises(UserError, match=r"line 2, column 'x'.*metadata"):
         read("x,y,z\n1710410400000,50,0\n" + lines(*values.T))
+
+
+def test_rows_with_no_value_at_all_do_not_count_against_the_columns(read, values):
+    values[:35] = np.nan
+    (recording,) = read({"frame": ROWS, **dict(zip("xyz", values.T, strict=True))})
+    np.testing.assert_array_equal(recording.first.values, values[35:].astype("f"))
+    assert recording.dropped == {"missing values": 35}

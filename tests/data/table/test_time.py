@@ -41,6 +41,7 @@ CLOCKS = {
     "spreadsheet days": {"time": 45_000 + ROWS / 50 / 86_400},
     "unquoted words": {"time": [f"{moment:%d %b %Y %H:%M:%S.%f}" for moment in MOMENTS]},
     "time of day": {"time": spelled("%H:%M:%S.%f")},
+    "short date": {"q": ["2000/1/1"] * 60, "time": [f"10:00:{n / 50:05.2f}" for n in ROWS]},
     "date and time": {"date": spelled("%d/%m/%Y"), "time": spelled("%H:%M:%S.%f")},
     **{form: {"when": spelled(form)} for form in DATES},
 }
