@@ -198,11 +198,14 @@ class Table:
                 raise CellError(row, f"{shortened(str(cells[row]), 40)} {problem}")
         return numbers
 
-    def matrix(self, columns: Sequence[Column] | None = None) -> np.ndarray:
+    def matrix(
+        self, columns: Sequence[Column] | None = None, *, check_filled: bool = True
+    ) -> np.ndarray:
         """Returns several columns as one array.
 
         Args:
             columns: The columns to return, in order. The default is all of them.
+            check_filled: Whether to refuse a column that is largely missing.
 
         Returns:
             `[rows, columns]` float32, with NaN where a value is missing.
@@ -216,7 +219,8 @@ class Table:
         by_column = np.empty((len(columns), len(self)), np.float32)
         for index, column in enumerate(columns):
             by_column[index] = self.numbers(column)
-            self.check_filled(column, np.isnan(by_column[index]))
+            if check_filled:
+                self.check_filled(column, np.isnan(by_column[index]))
         return np.ascontiguousarray(by_column.T)
 
     def _short_clean_matrix(self, columns: Sequence[Column]) -> np.ndarray | None:

@@ -82,7 +82,7 @@ def _describe(table: Table) -> str:
     first_row = [cell or "" for cell, _ in zip(row, range(_SIGNATURE_COLUMNS), strict=False)]
     lines = (
         f"file: {table.path.name}",
-        *table.preamble,
+        *(line.replace('"', "") for line in table.preamble),
         "header: " + ",".join(table.header),
         "row: " + ",".join(cell.strip() for cell in first_row),
     )
@@ -97,7 +97,7 @@ def _apply(export: Export, original: Table, fields: Mapping[str, str]) -> Table:
         table = replace(table, cells=tuple(cells))
     table = _with_units(renamed(table, export.columns), export.units)
     if export.drop:
-        table = table.select([n for n in table.names if not re.fullmatch(export.drop, n)])
+        table = table.select([n for n in table.names if not re.fullmatch(f"(?i){export.drop}", n)])
     if subject := fields.get("subject"):
         table = table.with_column("subject", pa.repeat(subject, len(table)))
     rate = float(fields.get("rate") or 0) or export.rate or table.rate
@@ -213,7 +213,7 @@ def _actilife_counts(table: Table) -> Table:
 
 def _trc(table: Table) -> Table:
     """The markers' names stand above `X1,Y1,Z1,X2,...`, and line 3 gives the unit."""
-    keys, values = (re.split(r"[\s,;]+", [*table.preamble, "", ""][line]) for line in (1, 2))
+    keys, values = (re.findall(r'[^\s,;"]+', [*table.preamble, "", ""][line]) for line in (1, 2))
     unit = dict(zip(keys, values, strict=False)).get("Units", "")
     header = tuple(cell.rstrip("0123456789") for cell in table.header)
     table = renamed(table, ["frame", "time (s)", *table.names[2:]])

@@ -1,7 +1,6 @@
 """Reads a table's channels, and tells measurements from empty columns and placeholders."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +36,7 @@ class Channels(NamedTuple):
 def read_channels(table: Table, names: list[str], required: Collection[str]) -> Channels:
     """Reads these columns. Those that are almost empty are left out, unless they are `required`."""
     options = table.options
-    values = replace(table, options=replace(options, max_missing=1.0)).matrix(names)
+    values = table.matrix(names, check_filled=False)
     missing = np.isnan(values)
     empty, holed, slow = [], [], {}
     columns = np.flatnonzero(missing.any(axis=0)) if missing.any() else np.empty(0, int)

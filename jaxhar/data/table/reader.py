@@ -43,13 +43,7 @@ from jaxhar.data.table.npz import read_windows
 from jaxhar.data.table.parse import is_frame, parse_frame, parse_leniently
 from jaxhar.data.table.paths import SourceFile, find_files, fits_any, fitting_files, frames_as_files
 from jaxhar.data.table.saved_options import Expected
-from jaxhar.data.table.takes import (
-    Block,
-    Take,
-    check_time_is_not_a_counter,
-    in_axis_order,
-    read_blocks,
-)
+from jaxhar.data.table.takes import Block, Take, in_axis_order, read_blocks
 
 _log = logging.getLogger(__name__)
 
@@ -175,9 +169,7 @@ class _Reader:
             check_one_sensor(table, roles)
             check_unassigned_columns(table, roles)
             if roles.channels and not are_interval_bounds(roles.channels):
-                if not self.options.rate:
-                    check_time_is_not_a_counter(table, roles)
-                samples.append(read_blocks(table, roles, prefix))
+                samples.append(read_blocks(table, roles, prefix, may_count=self.options.rate > 0))
             elif not (is_part and (self.options.channels or self.options.ignore)):
                 raise _no_channels_error(table)
         self.broken_lines += parts[0].broken
@@ -403,10 +395,9 @@ class _ModelReader(_Reader):
         check_one_sensor(table, roles)
         roles.channels = in_axis_order(list(found))
         table = saved_options.with_saved_time_unit(table, roles.time, self.expected)
-        if self.assumed_rate not in (0, 1, 1000) and not self.saved.rate:
-            check_time_is_not_a_counter(table, roles)
+        may_count = self.assumed_rate in (0, 1, 1000) or self.saved.rate > 0
         names = [found[column] for column in roles.channels]
-        blocks = read_blocks(table, roles)
+        blocks = read_blocks(table, roles, may_count=may_count)
         return [replace(b, sensor=self.expected.rename(b.sensor, names)) for b in blocks]
 
     def _with_model_channels(self, take: Take, file: SourceFile) -> Take:

@@ -28,6 +28,7 @@ _RATE_CELL = re.compile(r"(\d+(?:\.\d+)?) ?Hz", re.IGNORECASE)
 _PERIOD_CELL = re.compile(r"[\d.]+(?:E-\d+)? ?s", re.IGNORECASE)
 _KIND_COLUMNS = ("type", "kind", "source", "name", "tag", "stream", "datatype")
 _MAX_SENSORS = 200
+_MIN_SENSOR_ROWS = 3
 
 
 def renamed(table: Table, headers: Sequence[str]) -> Table:
@@ -70,6 +71,9 @@ def join_header_rows(table: Table) -> Table:
     if header != table.header:
         names = unique_names(new or old for new, old in zip(header, table.names, strict=True))
         table = renamed(table, names)
+    elif above and all(above[-1]) and not any(map(is_number, above[-1])):
+        cells = zip(header, table.names, above[-1], strict=True)  # Names that take two lines.
+        table = renamed(table, [name if cell else upper for cell, name, upper in cells])
     counts = Counter(header)
     repeated = [i for i, cell in enumerate(header) if cell and (counts[cell] > 1 or cell in "XYZ")]
     if repeated and (prefixes := _distinguishing_prefixes(header, above, repeated)):
@@ -79,8 +83,14 @@ def join_header_rows(table: Table) -> Table:
             unit = unit or split_unit(re.sub(r"_\d+$", "", table.names[index]))[1]
             headers[index] = f"{prefix}_{name}" + (f" ({unit})" if unit else "")
         table = renamed(table, headers)
+    elif above and any(counts[header[index]] > 1 for index in repeated):
+        note = (
+            "The header repeats names, and the rows above it do not tell them apart, so such "
+            "columns are matched between files by their order. Name them in data.columns."
+        )
+        table = table if table.options.columns else replace(table, notes=(*table.notes, note))
     if table.names == original.names:
-        return original
+        return table
     return replace(table, read_as=table.read_as or "a table with a header of several rows")
 
 
@@ -128,12 +138,16 @@ def _split_by_rows(table: Table) -> list[Table]:
         if not 1 < len(table.raw(name).unique()) <= _MAX_SENSORS:
             continue
         texts = table.texts(name)
-        sensors = list(dict.fromkeys(filter(None, texts)))
+        counts = Counter(texts.tolist())
+        sensors = [text for text, count in counts.items() if text and count >= _MIN_SENSOR_ROWS]
+        strays = len(table) - sum(counts[sensor] for sensor in sensors)
+        dropped = {**table.dropped, "from no regular sensor": strays}
         ignored = any(selects(item, name) for item in items(table.options.ignore))
         alternates = changes(texts).sum() >= max(4 * len(sensors), 0.02 * len(table))
         is_signal = all(map(is_number, sensors)) and not all(map(str.isdigit, sensors))
         names_sensors = sum(bool(SENSOR_NAME.search(sensor)) for sensor in sensors) > 1
-        if names_sensors or (is_sensor_column and alternates and not (ignored or is_signal)):
+        interleaved = is_sensor_column and len(sensors) > 1 and alternates
+        if names_sensors or (interleaved and not (ignored or is_signal)):
             rest = table.select([other for other in table.names if other != name])
             word = key(name).partition("_")[0]
             return [
@@ -141,7 +155,7 @@ def _split_by_rows(table: Table) -> list[Table]:
                     rest.take(np.flatnonzero(texts == sensor)),
                     sensor=f"{word}_{sensor}" if sensor.isdigit() else key(sensor),
                     rate=None,
-                    dropped={} if index else table.dropped,
+                    dropped={} if index else dropped,
                 )
                 for index, sensor in enumerate(sensors)
             ]

@@ -167,11 +167,19 @@ def _header_among(
         return first, [], [], first
     index, header = headers[-1]
     after = [(later, row) for later, row in above if later > index][:1]
+    legend = (i for i, row in above if i > index and _is_legend(row, numeric, lines[i]))
+    first_row = max(legend, default=index) + 1
     if len(headers) > 1 and headers[-2][0] == index - 1 and _is_units(header):
-        return headers[-2][0], headers[-2][1], header, index + 1
+        return headers[-2][0], headers[-2][1], header, first_row
     if after and _is_units(after[0][1]):
-        return index, header, after[0][1], after[0][0] + 1
-    return index, header, [], index + 1
+        return index, header, after[0][1], max(first_row, after[0][0] + 1)
+    return index, header, [], first_row
+
+
+def _is_legend(row: Row, numeric: frozenset[int], line: str) -> bool:
+    """Whether a row under the header has no values, but text over a column of numbers."""
+    cells = [row[column] for column in numeric if column < len(row)]
+    return not (is_comment(line) or any(map(_is_value, cells)) or all(map(is_missing, cells)))
 
 
 def _is_header(row: Row, numeric: frozenset[int], width: int) -> bool:

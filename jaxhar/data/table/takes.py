@@ -125,13 +125,22 @@ class _Clock(NamedTuple):
     utc_offsets: np.ndarray | None = None
 
 
-def read_blocks(table: Table, roles: Roles, prefix: str = "") -> list[Block]:
-    """Splits a table wherever its subject or recording changes. `prefix` names the sensor."""
+def read_blocks(table: Table, roles: Roles, prefix: str = "", *, may_count: bool) -> list[Block]:
+    """Splits a table wherever its subject or recording changes.
+
+    Args:
+        table: A table of samples.
+        roles: The roles of its columns.
+        prefix: The sensor's name, which is put before the names of its channels.
+        may_count: Whether a time of 0, 1, 2, ... without a unit may be taken for row numbers.
+    """
     channels = read_channels(table, in_axis_order(roles.channels), roles.required)
     names = unique_names(prefixed(prefix, split_unit(name)[0]) for name in channels.names)
     units = tuple(table.units.get(name) or split_unit(name)[1] for name in channels.names)
     useless = [prefixed(prefix, split_unit(n)[0]) for n in (*channels.empty, *roles.unreadable)]
     counters = [name for name in roles.time if _only_counts_rows(table, name)]
+    if counters == roles.time and not (may_count or table.rate or table.options.is_plain):
+        _refuse_counter_as_time(table, counters)
     clock = _read_clock(table, [name for name in roles.time if name not in counters])
     times, frames = clock.times, None
     if times is None:
@@ -166,17 +175,15 @@ def read_blocks(table: Table, roles: Roles, prefix: str = "") -> list[Block]:
     return [block(index, rows) for index, rows in enumerate(groups)]
 
 
-def check_time_is_not_a_counter(table: Table, roles: Roles) -> None:
-    """Refuses a time of 0, 1, 2, ... without a unit, which may be 1 Hz, 1000 Hz or row numbers."""
-    names = [name for name in roles.time if not re.search("step|ind|idx|frame|point", key(name))]
-    if table.rate or table.options.is_plain or not names:
-        return
-    if all(_only_counts_rows(table, name) for name in roles.time):
-        raise UserError(
-            f"{table.path}: column {names[0]!r} goes up by 1 a row, which does not tell its unit. "
-            "If it is a time, set data.time_unit to ms (1000 Hz) or s (1 Hz). If it numbers the "
-            "rows, set data.rate, or data.time_column=none if the rate is not known."
-        )
+def _refuse_counter_as_time(table: Table, counters: list[str]) -> None:
+    """Such a column may be at 1 Hz, at 1000 Hz or number the rows, unless its name says so."""
+    for name in counters:
+        if not re.search("step|ind|idx|frame|point", key(name)):
+            raise UserError(
+                f"{table.path}: column {name!r} goes up by 1 a row, which does not tell its unit. "
+                "If it is a time, set data.time_unit to ms (1000 Hz) or s (1 Hz). If it numbers "
+                "the rows, set data.rate, or data.time_column=none if the rate is not known."
+            )
 
 
 def in_axis_order(channels: list[str]) -> list[str]:

@@ -97,8 +97,9 @@ def test_actilife_counts_have_the_rate_of_their_epochs(read, lines, values):
 MARKERS = [f"{marker}_{axis}" for marker in ("nose", "left_hip") for axis in "XYZ"]
 
 
-def test_vicon(read, lines, values):
-    head = "Trajectories\n100\n,,P1:nose,,,P1:left_hip,,\nFrame,Sub Frame,X,Y,Z,X,Y,Z\n,"
+@pytest.mark.parametrize("start", ["Trajectories\n100", '"Trajectories",""\n"100",""'])
+def test_vicon(read, lines, values, start):
+    head = f"{start}\n,,P1:nose,,,P1:left_hip,,\nFrame,SUB FRAME,X,Y,Z,X,Y,Z\n,"
     (recording,) = read(head + ",mm" * 6 + "\n" + lines(ROWS, ROWS * 0, *values.T, *-values.T))
     check(recording, np.c_[values, -values], MARKERS, ["mm"] * 6, 100)
 

@@ -47,6 +47,7 @@ SAVED_AS = {
     "trailing separators": lambda t: t.replace("\n", ",\n"),
     "some trailing separators": lambda t: t.replace("walk\n", "walk,\n"),
     "row of units": after_header("s,g,g,g,"),
+    "legend under the header": after_header(",,,(0=off),\n,,,(1=on),"),
     "row of dashes": after_header("-,-,-,-,-"),
     "typographic minus": lambda t: t.replace("-", "\u2212"),
     "row numbers of R": lambda t: "".join(

@@ -54,3 +54,20 @@ def test_a_title_does_not_become_part_of_the_names(read, lines, values):
 def test_a_file_with_only_times_is_refused(read, lines, end):
     with pytest.raises(UserError, match="no channel has values"):
         read("Timestamp,X,Y,Z\n" + lines(SLOW, end=end))
+
+
+def test_names_on_two_lines_and_repeated_names(read, lines, values, caplog):
+    text = "Day,Left,Right,Steps\n,foot,hand,\n" + lines([1] * 60, *values.T)
+    assert read(text)[0].first.channels == ("foot", "hand", "Steps")
+    assert not caplog.text
+    assert read("Trial 3\nx,y,x\n" + lines(*values.T))[0].first.channels == ("x", "y", "x_2")
+    assert "by their order" in caplog.text
+
+
+def test_a_stray_row_is_not_a_sensor(read, values):
+    sensors = ["acc", "gyro"] * 29 + ["started", ""]
+    (recording,) = read({"time": np.arange(60) // 2 / 50, "sensor": sensors, "x": values[:, 0]})
+    assert (recording.first.values.shape, recording.dropped) == (
+        (29, 2),
+        {"from no regular sensor": 2},
+    )
