@@ -15,8 +15,8 @@ import numpy as np
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import digest
 from jaxhar.data.matching import SEED_LENGTH, Match, find_matches
-from jaxhar.data.recording import VIDEO, Recording, Run
-from jaxhar.data.windows import rescale
+from jaxhar.data.recording import VIDEO, Dataset, Recording, Run, Stream
+from jaxhar.data.windows import Index, InputSpec, rescale
 
 _log = logging.getLogger(__name__)
 
@@ -81,6 +81,54 @@ def remove_exact_copies(
         dropped[reason] += len(recordings[number].first.values)
     kept = [recording for number, recording in enumerate(recordings) if number not in reasons]
     return _report(kept, dropped, reports, origin, "Equal recordings")
+
+
+def repeated_examples(
+    dataset: Dataset,
+    index: Index,
+    known: Dataset,
+    known_indexes: Sequence[Index],
+    inputs: Mapping[str, InputSpec],
+) -> list[np.ndarray]:
+    """Finds the examples of a new data set that share samples with those a model has seen.
+
+    Args:
+        dataset: The new recordings.
+        index: Their examples.
+        known: The recordings that were trained on.
+        known_indexes: For each member, the examples of `known` that it has seen.
+        inputs: The model's inputs, to which both data sets conform. The first is compared.
+
+    Returns:
+        For each member, a mask `[examples]` that is true where `index` repeats what it has seen.
+    """
+    lead, spec = next(iter(inputs.items()))
+
+    def lead_only(recording: Recording) -> Recording:
+        values = recording.clock(lead).values
+        if spec.frame_size:  # Frames are not compared. Only the clip's digest is.
+            values = np.zeros((len(values), 1), np.float32)
+        else:
+            values = values.take([*map(recording.streams[lead].channels.index, spec.channels)], 1)
+        return replace(recording, streams={lead: Stream(values, ())})
+
+    rows = _Rows([lead_only(recording) for recording in (*known.recordings, *dataset.recordings)])
+    matches = find_matches(rows.values, rows.offsets, lambda first, _: np.zeros(len(first), bool))
+    sizes = np.diff(rows.offsets)
+    for group in _equal_groups(rows.recordings):
+        first, *others = rows.offsets[group].tolist()
+        matches += [Match(first, second, int(sizes[group].min())) for second in others]
+    identity = _row_identities(len(rows.values), matches)
+    offsets, masks = rows.offsets[len(known.recordings) + index.recording], []
+    for seen in known_indexes:
+        edges = np.zeros(len(identity) + 1, int)
+        np.add.at(edges, rows.offsets[seen.recording] + seen.start, 1)
+        np.add.at(edges, rows.offsets[seen.recording] + seen.stop, -1)
+        is_seen = np.zeros(len(identity), bool)
+        is_seen[identity[np.cumsum(edges)[:-1] > 0]] = True
+        seen_before = np.r_[0, np.cumsum(is_seen[identity])]
+        masks.append(seen_before[offsets + index.stop] > seen_before[offsets + index.start])
+    return masks
 
 
 def _equal_groups(recordings: Sequence[Recording]) -> Iterator[list[int]]:

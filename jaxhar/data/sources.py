@@ -128,8 +128,9 @@ def suggest_source(source: str, path: str) -> str:
     if source != DEFAULT_SOURCE or not path or not given.exists():
         return ""
     plugins = {name: _load_source(name) for name in plugin_names("data_prep")}
-    if (namesake := plugins.get(given.stem.lower())) and getattr(namesake, "CITATION", ""):
-        return f"If it is the data set {_name(namesake)}, set data.source={_name(namesake)}."
+    stem = given.stem.lower()
+    if stem in plugins and vars(plugins[stem]).get("CITATION"):  # It is a published data set.
+        return f"If it is the data set {stem}, set data.source={stem}."
     files = [name.lower() for name in _file_names(given)]
     for name, plugin in plugins.items():
         if any(file.endswith(getattr(plugin, "FILE_SUFFIXES", ())) for file in files):

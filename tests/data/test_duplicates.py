@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.duplicates import COPY, DISPUTED, remove_duplicates
+from jaxhar.data.duplicates import COPY, DISPUTED, remove_duplicates, repeated_examples
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording, Run, Stream
 from jaxhar.data.sources import load_dataset
 from jaxhar.data.splits import SplitOptions, make_splits
-from jaxhar.data.windows import Windowing, index_windows
+from jaxhar.data.windows import Windowing, index_windows, input_specs
 from tests.support import dataset_of, recording
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 400, 3)).astype(np.float32)
@@ -137,6 +137,22 @@ def test_overlapping_windows_of_known_people_are_left_alone():
         for start in range(0, 361, 20)
     )
     assert sizes(remove_duplicates(windows, "data")) == sizes(windows)
+
+
+def test_new_examples_that_repeat_seen_ones_are_found_in_any_channel_order():
+    known, cut = dataset_of(make("a", A), make("b", B), make("short", C[:8])), Windowing(100, 100)
+    inputs, seen = input_specs(known, (), cut), index_windows(known, "signal", cut)
+    arrays = np.vstack([C[100:250], A[1:].round(2)]), B, C[:8]
+    streams = [{"signal": Stream(x[:, ::-1].astype(np.float32), ("z", "y", "x"))} for x in arrays]
+    new = dataset_of(
+        *(replace(make("n", x), streams=s) for x, s in zip(arrays, streams, strict=True))
+    )
+    members = [seen.take(np.array([0, 1])), seen.take(np.array([7]))]
+    masks = repeated_examples(new, index_windows(new, "signal", cut), known, members, inputs)
+    assert [np.flatnonzero(mask).tolist() for mask in masks] == [[1, 2, 3], [8]]
+    clips, whole = (index_windows(d, "signal", Windowing(1, 1, clips=True)) for d in (new, known))
+    (mask,) = repeated_examples(new, clips, known, [whole.take(np.array([2]))], inputs)
+    assert mask.tolist() == [False, False, True]
 
 
 def test_flat_recordings_may_be_equal(load):
