@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.duplicates import COPY, DISPUTED, remove_duplicates
+from jaxhar.data.duplicates import COPY, DISPUTED, remove_duplicates, repeated_examples
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording, Run, Stream
 from jaxhar.data.sources import load_dataset
 from jaxhar.data.splits import SplitOptions, make_splits
-from jaxhar.data.windows import Windowing, index_windows
+from jaxhar.data.windows import Windowing, index_windows, input_specs
 from tests.support import dataset_of, recording
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 400, 3)).astype(np.float32)
@@ -74,6 +74,15 @@ def test_a_file_that_joins_the_others_is_left_out(load, clock):
     assert sizes(dataset.recordings) == [(f"p{n}_sit_1.csv", 400) for n in range(3)]
 
 
+@pytest.mark.parametrize("settings", [{}, {"resample": 20.0}])
+def test_a_copy_is_found_although_resampling_gives_it_other_values(load, settings):
+    seconds = (np.arange(400) + np.random.default_rng(0).uniform(-0.4, 0.4, 400)) / 50
+    a, b = np.c_[seconds, A], np.c_[seconds, B]
+    files = {"al_sit_1": a, "bo_sit_1": b, "cy_sit_1": np.c_[seconds, A.round(2)][1:]}
+    recordings = load(files, "time,x,y,z", **settings).recordings
+    assert [(r.subject, r.first.original) for r in recordings] == [("al", None), ("bo", None)]
+
+
 def test_only_the_shared_part_of_overlapping_recordings_is_cut_out():
     long = make("long", np.vstack([A, C[:200]]))
     other = make("other", np.vstack([B[:100], A[100:200], B[100:]]))
@@ -128,6 +137,22 @@ def test_overlapping_windows_of_known_people_are_left_alone():
         for start in range(0, 361, 20)
     )
     assert sizes(remove_duplicates(windows, "data")) == sizes(windows)
+
+
+def test_new_examples_that_repeat_seen_ones_are_found_in_any_channel_order():
+    known, cut = dataset_of(make("a", A), make("b", B), make("short", C[:8])), Windowing(100, 100)
+    inputs, seen = input_specs(known, (), cut), index_windows(known, "signal", cut)
+    arrays = np.vstack([C[100:250], A[1:].round(2)]), B, C[:8]
+    streams = [{"signal": Stream(x[:, ::-1].astype(np.float32), ("z", "y", "x"))} for x in arrays]
+    new = dataset_of(
+        *(replace(make("n", x), streams=s) for x, s in zip(arrays, streams, strict=True))
+    )
+    members = [seen.take(np.array([0, 1])), seen.take(np.array([7]))]
+    masks = repeated_examples(new, index_windows(new, "signal", cut), known, members, inputs)
+    assert [np.flatnonzero(mask).tolist() for mask in masks] == [[1, 2, 3], [8]]
+    clips, whole = (index_windows(d, "signal", Windowing(1, 1, clips=True)) for d in (new, known))
+    (mask,) = repeated_examples(new, clips, known, [whole.take(np.array([2]))], inputs)
+    assert mask.tolist() == [False, False, True]
 
 
 def test_flat_recordings_may_be_equal(load):

@@ -1,5 +1,7 @@
 import pickle
+import shutil
 
+import jax
 import numpy as np
 import pytest
 import sklearn
@@ -8,19 +10,19 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import estimator_checks
 
 import jaxhar
 from jaxhar import HARClassifier
 from jaxhar.core.errors import UserError
 from jaxhar.data.arrays import to_time_first
 from jaxhar.data.windows import Windows
-from jaxhar.engine import devices
 from jaxhar.experiments import training
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.inference.model import load_model
 from tests.clips import NAMED, standing
-from tests.support import Frame
+from tests.support import OWN_MODEL, Frame
 
 LABELS = np.array(["walk", "run", "sit"])
 
@@ -84,14 +86,17 @@ def test_it_learns_what_the_train_command_does_and_saves_it_alike(tmp_path, fitt
         fitted.save(tmp_path / "a")
 
 
-def test_it_pickles_and_a_clone_fits_without_compiling(fitted):
+def test_it_pickles_and_a_clone_fits_without_compiling(fitted, caplog):
     expected = fitted.predict_proba(NEW)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(NEW), expected)
-    copy, programs = clone(fitted), devices._program.cache_info().misses
+    copy = clone(fitted)
     with pytest.raises(NotFittedError):
         copy.predict(NEW)
-    np.testing.assert_array_equal(copy.fit(CLIPS, Y, PEOPLE).predict_proba(NEW), expected)
-    assert devices._program.cache_info().misses == programs
+    with jax.log_compiles():
+        np.testing.assert_array_equal(copy.fit(CLIPS, Y, PEOPLE).predict_proba(NEW), expected)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
 
 
 @pytest.mark.parametrize("labels", [np.array([10, 2, -1]), np.array([True, False, True])])
@@ -250,3 +255,29 @@ def test_data_frames_go_by_their_columns_names(fitted):
     np.testing.assert_array_equal(model.predict_proba(turned), fitted.predict_proba(NEW))
     with pytest.raises(ValueError, match="example 0 lacks the columns ay"):
         model.predict([Frame(NEW[0], ["ax (g)", "other"])])
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_do_not_raise_errors_in_init_or_set_params",
+        "check_parameters_default_constructible",
+        "check_no_attributes_set_in_init",
+        "check_get_params_invariance",
+        "check_set_params",
+        "check_estimator_cloneable",
+    ],
+)
+def test_scikit_learns_checks_of_parameters(check):
+    getattr(estimator_checks, check)("HARClassifier", small())
+
+
+def test_a_fitted_model_is_not_changed_by_an_edit_to_its_file(tmp_path):
+    path = shutil.copyfile(OWN_MODEL, tmp_path / "mine.py")
+    model = HARClassifier(str(path), epochs=4, learning_rate=0.05, validation_fraction=0).fit(X, Y)
+    expected = model.predict_proba(NEW)
+    path.write_text(path.read_text().replace("nn.relu", "0 * "))
+    np.testing.assert_array_equal(model.predict_proba(NEW), expected)
+    path.unlink()
+    model.save(tmp_path)
+    np.testing.assert_allclose(jaxhar.load(tmp_path).predict_proba(NEW), expected, atol=1e-6)

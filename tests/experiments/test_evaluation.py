@@ -1,9 +1,14 @@
+import csv
 import json
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from sklearn.metrics import cohen_kappa_score
 
 from jaxhar.__main__ import dispatch
+from jaxhar.data.sources import load_dataset
 from jaxhar.experiments.evaluation import evaluate
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import wave_rows, write_table
@@ -94,3 +99,88 @@ def test_a_later_format_is_refused(run, tmp_path, refusal):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "run.json").write_text(json.dumps({"format": 99}))
     assert "format 99" in refusal(["evaluate", "--workdir", copy])
+
+
+KAPPA = """
+import numpy as np
+from sklearn.metrics import cohen_kappa_score
+
+def metrics(labels, probabilities, classes, subjects):
+    predicted = probabilities.argmax(axis=1)
+    return {
+        "kappa": cohen_kappa_score(labels, predicted),
+        "walks_of_s1": np.sum((labels == classes.index("walk")) & (subjects == "s1")),
+        "undefined": float("nan"),
+    }
+"""
+
+
+def test_a_users_metrics_get_each_seeds_folds_together(table, tmp_path, capsys):
+    settings = {"split.protocol": "kfold", "split.folds": 2, "train.seeds": 2, "model.units": 3}
+    train(tmp_path, table, SMALL_ESN | settings)
+    (file := tmp_path / "mine.py").write_text(KAPPA)
+    with (tmp_path / "predictions.csv").open() as lines:
+        rows = [(row["member"], row["label"], row["predicted"]) for row in csv.DictReader(lines)]
+    kappas = [
+        cohen_kappa_score(*zip(*(row[1:] for row in rows if row[0] in members), strict=True))
+        for members in ("01", "23")
+    ]
+    scores = best(evaluate(tmp_path, metrics_file=file))
+    assert scores["kappa"] == pytest.approx(np.mean(kappas))
+    assert scores["kappa_std"] == pytest.approx(np.std(kappas, ddof=1))
+    assert (scores["walks_of_s1"], scores["undefined"]) == (11, None)
+    dispatch(["evaluate", f"--workdir={tmp_path}", f"--metrics={file}"])
+    assert f"kappa {np.mean(kappas):.4f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def metric(): pass", "defines no function metrics"),
+        ("def metrics(**given):\n    return 1 / 0", "mine.py, line 2: ZeroDivisionError"),
+        ("def metrics(**given): return 0.5", "Return a dict of single numbers"),
+        ("def metrics(**given): return {'a': given['labels']}", "Return a dict of single numbers"),
+        ("def metrics(**given): return {'accuracy': 1}", "Choose another name"),
+    ],
+)
+def test_faults_in_a_users_metrics(run, tmp_path, refusal, code, message):
+    (tmp_path / "mine.py").write_text(code)
+    assert message in refusal(["evaluate", "--workdir", run, "--metrics", tmp_path / "mine.py"])
+
+
+def with_sleeping_sensor(rows):
+    return [[row[0], 0, 0, 0, row[4]] if i % 96 < 30 else row for i, row in enumerate(rows)]
+
+
+def with_copied_stretch(rows):
+    return [*rows, *(["s9", *row[1:]] for row in rows[1:288])]
+
+
+@pytest.mark.parametrize("spoil", [with_sleeping_sensor, with_copied_stretch])
+def test_a_run_on_a_reading_that_was_since_corrected_evaluates_resumes_and_says_so(
+    spoil, tmp_path, monkeypatch, capsys
+):
+    def as_release_0_1(source, path, options, stand_in, screen):
+        return load_dataset(source, path, replace(options, format="plain"), screen=False)
+
+    header = ["subject", "acc_x", "acc_y", "acc_z", "label"]
+    table = write_table(tmp_path / "t.csv", spoil(list(wave_rows())), header)
+    workdir, settings = tmp_path / "run", SMALL_ESN | {"data.rate": 20}
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxhar.experiments.dataset.load_dataset", as_release_0_1)
+        metrics = train(workdir, table, settings)
+    advice = "again with another --workdir"
+
+    assert train(workdir, table, settings) == metrics
+    assert advice in capsys.readouterr().err
+    (tmp_path / "moved").mkdir()
+    for data in ("", str(shutil.copy(table, tmp_path / "moved"))):
+        result = evaluate(workdir, data)
+        assert (best(result), advice in result["notes"][0]) == (metrics["test"], True)
+
+    (workdir / "metrics.json").unlink()
+    resumed = train(workdir, table, settings)
+    assert (resumed["test"], advice in resumed["notes"][0]) == (metrics["test"], True)
+    retrained = train(tmp_path / "new", table, settings)
+    assert sum(retrained["windows"].values()) < sum(metrics["windows"].values())
+    assert advice not in str(retrained["notes"])
