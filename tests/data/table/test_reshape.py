@@ -57,7 +57,7 @@ def test_a_file_with_only_times_is_refused(read, lines, end):
 
 
 def test_names_on_two_lines_and_repeated_names(read, lines, values, caplog):
-    text = "Day,Left,Right,Steps\n,foot,hand,\n" + lines([1] * 60, *values.T)
+    text = "Left,Right,Steps\nfoot,hand,\n" + lines(*values.T)
     assert read(text)[0].first.channels == ("foot", "hand", "Steps")
     assert not caplog.text
     assert read("Trial 3\nx,y,x\n" + lines(*values.T))[0].first.channels == ("x", "y", "x_2")
