@@ -129,7 +129,7 @@ class Imu:
 
     @cached_property
     def _angle_limit(self) -> float:
-        """Degrees within which an unseen person's gravity finds enough `moving_directions`."""
+        """Degrees within which an unseen person finds enough `moving_directions`."""
         angles = angles_between(self.moving_directions, self.moving_directions)
         nearest = np.quantile(np.where(far_apart(len(angles)), angles, 180), _RARE, axis=1)
         return float(np.clip(_ANGLE_MARGIN * np.quantile(nearest, 0.95), _MIN_ANGLE, 180))
@@ -140,7 +140,7 @@ class Imu:
         return Gravity(x.mean(axis=1, where=mask), np.sqrt(x.var(axis=1, where=mask).sum(axis=1)))
 
     def tilted(self, directions: np.ndarray) -> np.ndarray:
-        """Marks the gravity directions `[windows, 3]` in which hardly anyone moved during training."""
+        """Marks the gravity directions `[windows, 3]` that are rare in training's movement."""
         if not len(self.moving_directions):
             return np.zeros(len(directions), bool)
         least = np.cos(np.radians(self._angle_limit))
@@ -255,7 +255,8 @@ def _feels_gravity(triad: Triad) -> bool:
         return triad.is_acceleration
     # The name says nothing, so its length must be gravity's, or stay the same as it turns.
     turns = np.linalg.norm(gravity.direction.mean(axis=0)) < 0.95
-    return high < 1.15 * low and (turns or any(0.9 < size / g < 1.1 for g in (1, STANDARD_GRAVITY)))
+    one_g = any(0.9 < size / g < 1.1 for g in (1, STANDARD_GRAVITY))
+    return bool(high < 1.15 * low and (turns or one_g))
 
 
 def _turns_with_the_device(triad: Triad) -> bool:

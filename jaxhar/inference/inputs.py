@@ -21,7 +21,7 @@ from jaxhar.data.compatibility import (
 )
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording, Stream
-from jaxhar.data.sources import read_uncached
+from jaxhar.data.sources import CLIP_SOURCE, DEFAULT_SOURCE, is_generic, read_uncached
 from jaxhar.data.table.labels import read_label_file, with_labels
 from jaxhar.data.table.names import match_names, split_unit
 from jaxhar.data.table.reader import read_expected
@@ -64,10 +64,56 @@ def read_for_model(
     with open_source(path) as root:
         source, recordings = _read_files(root, task, metadata, settings, labels)
     dataset = convert_dataset(Dataset(path.name, tuple(recordings), str(path)), task.inputs)
-    if not labels or source == "table":
+    if not labels or source == DEFAULT_SOURCE:
         return dataset
     label_file = read_label_file(labels, labels.name, ReadOptions())
     return replace(dataset, recordings=tuple(with_labels(dataset.recordings, label_file)))
+
+
+def is_table(x: Any) -> bool:
+    """Whether `x` has named columns, as opposed to being an array or a dict by stream."""
+    if isinstance(x, Mapping):
+        return bool(x) and all(np.ndim(column) == 1 for column in x.values())
+    return bool(frame_columns(x) or getattr(x, "column_names", None))
+
+
+def read_frame(
+    frame: Any, task: Task, metadata: ModelMetadata, settings: Settings, labels: Path | None = None
+) -> Dataset:
+    """Like `read_for_model`, for a data frame. Its times and labels are read as a file's are."""
+    if not (isinstance(frame, Mapping) or hasattr(frame, "__arrow_c_stream__")):
+        frame = {name: frame[name] for name in frame.columns}
+    # The keywords that describe an array apply too. `channels` may rename all the columns.
+    settings = {key: value for key, value in settings.items() if value is not None}
+    channels = _as_strings(settings.pop("channels", None))
+    if not {*channels} <= {*(frame if isinstance(frame, Mapping) else frame_columns(frame))}:
+        settings["columns"] = channels
+    given = {key: value for key, value in _parse_settings(settings).items() if key != "source"}
+    found = read_expected(frame, *_table_options(task, metadata, given), labels)
+    return convert_dataset(Dataset("x", tuple(found)), task.inputs)
+
+
+def frame_rates(
+    streams: Mapping[str, Any], task: Task, metadata: ModelMetadata, allow_gaps: bool
+) -> dict[str, float | None]:
+    """By stream, the rate that the times in a data frame, or in the first of a list, show."""
+    rates = {}
+    for name, x in streams.items():
+        frame, spec = x[0] if isinstance(x, list | tuple) and x else x, task.inputs[name]
+        columns, index = frame_columns(frame), getattr(frame, "index", None)
+        time_index = getattr(getattr(index, "dtype", None), "kind", "") in ("m", "M")
+        if columns and (len(columns) > len(spec.channels) or time_index):
+            roles = {f"{role}_column": "none" for role in ("label", "subject", "recording")}
+            first, *rest = read_frame(
+                frame, replace(task, inputs={name: spec}), metadata, roles
+            ).recordings
+            if rest and not allow_gaps:
+                raise UserError(
+                    f"x[{name!r}] has gaps in its times. Give all the streams' columns in one data "
+                    "frame, or cut the recording at its gaps."
+                )
+            rates[name] = first.first.recorded_rate
+    return rates
 
 
 def _parse_settings(settings: Settings) -> dict[str, Any]:
@@ -80,7 +126,7 @@ def _parse_settings(settings: Settings) -> dict[str, Any]:
         )
     parsed = {}
     for key, value in settings.items():
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
         try:
             parsed[key] = type(defaults[key])(text)
         except ValueError:
@@ -93,24 +139,28 @@ def _read_files(
 ) -> tuple[str, list[Recording]]:
     """Returns the data source that fits the files, and their recordings."""
     given = {key: value for key, value in settings.items() if key != "source"}
-    cleared = {key: _DEFAULT_OPTIONS[key] for key in given}
-    saved = ReadOptions(**{**metadata.read_options, **cleared})
+    saved = _saved_options(metadata, given)
 
     def read_with(source: str) -> tuple[str, list[Recording]]:
         reused = replace(saved, files="", pattern="", channels="", ignore="")
         options = replace(reused if source == metadata.source else ReadOptions(), **given)
         return source, list(read_uncached(source, root, options))
 
-    if "source" not in settings and metadata.source not in ("table", "video"):
-        with suppress(UserError):  # The layout of the training data set is tried first.
+    with suppress(UserError):  # The layout of the training data set is tried first.
+        if "source" not in settings and not is_generic(metadata.source):
             return read_with(metadata.source)
-    source = settings.get("source") or ("video" if _is_video(root, task) else "table")
-    if source == "table":
-        return source, read_expected(root, *_table_options(task, given, saved), labels)
-    if source == "video" and "pattern" not in given:
+    source = settings.get("source") or (CLIP_SOURCE if _is_video(root, task) else DEFAULT_SOURCE)
+    if source == DEFAULT_SOURCE:
+        return source, read_expected(root, *_table_options(task, metadata, given), labels)
+    if source == CLIP_SOURCE and "pattern" not in given:
         clips = {str(file.relative_to(root)): file for file in _video_files(root) if file != root}
         given["pattern"] = fitting_pattern(clips or {root.name: root}, saved.pattern, task.classes)
     return read_with(source)
+
+
+def _saved_options(metadata: ModelMetadata, given: Settings) -> ReadOptions:
+    """How the training files were read, without the options that the user now sets."""
+    return ReadOptions(**{k: v for k, v in metadata.read_options.items() if k not in given})
 
 
 def _video_files(root: Path) -> list[Path]:
@@ -122,9 +172,11 @@ def _is_video(root: Path, task: Task) -> bool:
     return takes_frames or (POSE in task.inputs and bool(_video_files(root)))
 
 
-def _table_options(task: Task, given: Settings, saved: ReadOptions) -> tuple[ReadOptions, Expected]:
+def _table_options(
+    task: Task, metadata: ModelMetadata, given: Settings
+) -> tuple[ReadOptions, Expected]:
     """The options for the table reader, and what it should expect to find."""
-    columns = column_names(task.inputs)
+    columns, saved = column_names(task.inputs), _saved_options(metadata, given)
     names = [name for stream_columns in columns.values() for name in stream_columns]
     units = [unit for stream in columns for unit in units_of(task.inputs[stream])]
     units = assign_units(items(saved.units), units)
@@ -134,7 +186,8 @@ def _table_options(task: Task, given: Settings, saved: ReadOptions) -> tuple[Rea
     options |= {"max_missing": max(_MAX_MISSING, saved.max_missing), **given}
     options["resample"] = max(rates) or options.get("resample", 0.0)
     channel_units = dict(zip(names, units, strict=True))
-    expected = Expected(channel_units, task.classes, saved, saved.rate or rates[0])
+    first_release = "format" not in metadata.read_options  # It did not have that option.
+    expected = Expected(channel_units, task.classes, saved, saved.rate or rates[0], first_release)
     return ReadOptions(**options), expected
 
 

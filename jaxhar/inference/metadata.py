@@ -30,7 +30,8 @@ class ModelMetadata:
 
     Attributes:
       source: The data source that read the training files, such as "table".
-      read_options: The fields of the `ReadOptions` with which it read them.
+      read_options: The fields of the `ReadOptions` with which it read them. A model of an
+        earlier release lacks those that were added since.
       notes: Notes to show beside any score, such as that the data was simulated.
       people: The people who trained or validated the member.
       window_spec: How the training examples were cut.
@@ -88,9 +89,10 @@ def load_metadata(folder: Path, member: int | str, task: Task) -> ModelMetadata:
     with reporting_damage(folder / _FILE):
         content = files.json(_FILE)
         entry = content["usages"][content["members"][str(member)]]
+        ReadOptions(**entry["reading"])  # Raises if one is invalid.
         metadata = ModelMetadata(
             source=entry["source"],
-            read_options=asdict(ReadOptions(**entry["reading"])),
+            read_options=entry["reading"],
             notes=list(entry["notes"]),
             people=list(entry["people"]),
             window_spec=dataclass_from_json(WindowSpec, entry["pace"]),

@@ -46,6 +46,7 @@ _MAX_INVERTED = 0.25  # The fraction of a recording without movement that may be
 _SUSPICION = 0.3  # The gain over the identity at which the model is asked.
 _MIN_GAIN = 1.5  # The gain, with the model's confidence, at which a recording counts as turned.
 _FEW_WINDOWS_GAIN = 16.0  # Over the number of moving windows, this is added to `_MIN_GAIN`.
+_TIE = 0.5  # Two candidates whose costs differ by less are equally good.
 _RIGHT_ANGLE_BONUS = 0.5  # Pockets, straps and axis conventions favour right angles.
 _CONFIDENCE_WEIGHT = 8.0  # On the mean log probability of the most likely class.
 _TEMPERATURE = 0.5  # A candidate that costs this much more is e times less likely.
@@ -76,7 +77,7 @@ class Alignment:
 
     def apply(self, windows: Windows, rows: np.ndarray, skip: Imu | None = None) -> Windows:
         """Turns `windows`, which are those at `rows`."""
-        for number in np.flatnonzero(self.realigned(rows).any(axis=1)):
+        for number in np.flatnonzero(self.realigned(rows).any(axis=1)).tolist():
             if (imu := self.imus[number]) is not skip:
                 windows = imu.turn(windows, self.matrices[number, rows])
         return windows
@@ -88,7 +89,7 @@ class Alignment:
             name, matrices = self.imus[number].name, self.matrices[number, rows[realigned]]
             turns = dict.fromkeys(map(_describe_turn, np.unique(matrices, axis=0)))
             if turns:
-                notes.append(f"{name} were realigned: the sensor {', and later '.join(turns)}")
+                notes.append(f"{name} were realigned: the sensor {', and elsewhere '.join(turns)}")
             if self.unresolved[number, rows].any():
                 notes.append(
                     f"gravity in {name} points another way than in training, so the sensor seems "
@@ -102,11 +103,11 @@ class Alignment:
 def _describe_turn(matrix: np.ndarray) -> str:
     reversed_sign = np.linalg.det(matrix) < 0
     degrees = _angles(-matrix[None] if reversed_sign else matrix[None], np.eye(3))[0]
-    turn = f"is turned by about {5 * round(degrees / 5)} degrees"
+    turn = f"seems to be turned by about {15 * round(degrees / 15)} degrees"
     if not reversed_sign:
         return turn
-    sign = "has the opposite sign of acceleration, as between iOS and Android"
-    return sign if degrees < _SAME_ANGLE else f"{turn} and may have the opposite sign"
+    sign = "seems to have the opposite sign of acceleration, as between iOS and Android"
+    return sign if degrees < _SAME_ANGLE else f"{turn}, and perhaps to have the opposite sign"
 
 
 class OrientationSearch:
@@ -284,13 +285,15 @@ class Realigner:
             # It runs from movement to movement, or to an end of the recording.
             start = active[first] if first else 0
             part = rows[start : active[stop - 1] + 1 if stop < len(active) else len(rows)]
-            if retries and len(part) < len(rows) and self._align(number, part, retries - 1):
+            movement = rows[active[first:stop]]
+            retry = retries and len(part) < len(rows)
+            if retry and (self._align(number, part, retries - 1) or not unresolved[movement].all()):
                 around = rows[edges[first] + 1 : edges[stop + 1]]
                 unresolved[np.setdiff1d(around, part)] = True  # It was turned at some point here.
             else:
                 self.alignment.matrices[number, part] = matrix
-                unresolved[rows[active[first:stop]]] = True
                 unresolved[part] |= turned
+                unresolved[movement] = True
         return turned
 
     def _choose(self, number: int, rows: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -325,7 +328,9 @@ class Realigner:
         without_lying, with_lying = gain(probes.upright), gain(np.ones_like(probes.upright))
         clearly_better = without_lying > _SUSPICION and max(without_lying, with_lying) > needed
         fits = probes.cost(matrices[[best]], probes.moving)[0] <= search.max_cost
-        if not (clearly_better and fits and _angles(matrices, identity)[best] > _SAME_ANGLE):
+        # People wear a sensor a little differently, and that needs no correction.
+        nearly_upright = _angles(matrices[1:], identity) < _SAME_ANGLE
+        if not (clearly_better and fits) or (totals[nearly_upright] < totals.min() + _TIE).any():
             return identity, True
 
         labels, odds = probabilities.argmax(axis=2), np.exp((totals.min() - totals) / _TEMPERATURE)

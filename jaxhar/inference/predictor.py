@@ -25,7 +25,10 @@ from jaxhar.inference.inputs import (
     by_stream,
     example_blocks,
     frame_channels,
+    frame_rates,
+    is_table,
     read_for_model,
+    read_frame,
 )
 from jaxhar.inference.metadata import ModelMetadata, load_metadata
 from jaxhar.inference.model import Model, check_finite, load_model, model_folder, resolve_member
@@ -78,7 +81,6 @@ class Predictor:
 
     def __init__(self, model: Model, metadata: ModelMetadata, member: int | str) -> None:
         self.model, self.metadata, self.member = model, metadata, member
-        self.usage = metadata
         self.classes, self.inputs = model.task.classes, model.task.inputs
         first = next(iter(self.inputs.values()))
         self.channels, self.units, self.rate = first.channels, units_of(first), first.rate
@@ -113,13 +115,13 @@ class Predictor:
             `[examples, frames, size, size, 3]`.
           channels: The names of the columns of `x`, if they are not the model's `channels`.
           units: Their units, if they are not the model's: one for each quantity or each channel.
-          rate: The rate of `x` in Hz, if it is not the model's. For several streams, each of these
-            three may be a dict.
+          rate: The rate of `x` in Hz, if it is not the model's. A data frame's times give it too.
+            For several streams, each of these three may be a dict.
 
         Returns:
           Probabilities `[examples, classes]`, in the order of `classes`.
         """
-        streams, readers = self._prepare_arrays(x, channels, units, rate)
+        streams, readers = self._prepare_arrays(x, channels, units, rate, allow_gaps=True)
         restore = self._bandwidth_restorer(readers)
         parts: list[np.ndarray] = []
         for windows in example_blocks(streams, self.inputs, readers, self.metadata.window_spec):
@@ -135,10 +137,12 @@ class Predictor:
         """Says which activity happened when, as the command `predict` does.
 
         Args:
-          source: The path of a file, folder or zip, or one recording `[time, channels]`.
+          source: The path of a file, folder or zip; a data frame, which is read as a file is; or
+            one recording `[time, channels]`.
           **settings: `min_confidence`, `smoothing`, `stride` and `any_scale`, which are the
-            command's flags. With a path, also `labels` and any `data.` key that says how to read
-            files, such as `pattern`. With an array, also `channels`, `units` and `rate`.
+            command's flags. With a path or a data frame, also `labels` and any `data.` key that
+            says how to read files, such as `pattern`. With an array, also `channels`, `units` and
+            `rate`.
 
         Returns:
           Rows of `start, end, label, confidence, recording` that cover each recording.
@@ -149,19 +153,23 @@ class Predictor:
         """Like `timeline`, but returns one `Timeline` for each recording, for scores or figures."""
         given = {name: settings.pop(name) for name in _TIMELINE_KEYWORDS if name in settings}
         options = TimelineOptions(**given)
-        if isinstance(source, str | os.PathLike):
+        is_path = isinstance(source, str | os.PathLike)
+        if not is_path:
+            self._refuse_video("cannot make the timeline of an array")
+        if is_path or is_table(source):
             labels = user_path(path) if (path := settings.pop("labels", None)) else None
-            return self.dataset_timelines(self.read(user_path(source), settings, labels), options)
-        self._refuse_video("cannot make the timeline of an array")
+            dataset = self.read(user_path(source) if is_path else source, settings, labels)
+            return self.dataset_timelines(dataset, options)
         if unknown := set(settings) - set(_ARRAY_KEYWORDS):
             hint = suggestion(min(unknown), [*_TIMELINE_KEYWORDS, *_ARRAY_KEYWORDS])
             raise UserError(f"The timeline of an array takes no setting {min(unknown)}. {hint}")
-        recording = array_recording(*self._prepare_arrays(source, **settings))
+        recording = array_recording(*self._prepare_arrays(source, **settings, allow_gaps=False))
         return self.dataset_timelines(Dataset("x", (recording,)), options)
 
-    def read(self, path: Path, settings: Settings, labels: Path | None = None) -> Dataset:
-        """Reads files in the model's streams, channels, units and rates."""
-        return read_for_model(path, self.model.task, self.metadata, settings, labels)
+    def read(self, source: Any, settings: Settings, labels: Path | None = None) -> Dataset:
+        """Reads a `Path` or a data frame in the model's streams, channels, units and rates."""
+        read = read_for_model if isinstance(source, Path) else read_frame
+        return read(source, self.model.task, self.metadata, settings, labels)
 
     def dataset_timelines(self, dataset: Dataset, options: TimelineOptions) -> list[Timeline]:
         """Makes the timelines of recordings that `read` has returned."""
@@ -232,10 +240,13 @@ class Predictor:
         return probabilities, next(filter(None, problems), "")
 
     def _prepare_arrays(
-        self, x: Any, channels: Any = None, units: Any = None, rate: Any = None
+        self, x: Any, channels: Any = None, units: Any = None, rate: Any = None, *, allow_gaps: bool
     ) -> tuple[dict[str, Any], dict[str, ArrayReader]]:
         channels = frame_channels(x) if channels is None else channels
-        return by_stream(x, self.inputs), array_readers(self.inputs, channels, units, rate)
+        streams = by_stream(x, self.inputs)
+        if rate is None:
+            rate = frame_rates(streams, self.model.task, self.metadata, allow_gaps)
+        return streams, array_readers(self.inputs, channels, units, rate)
 
     def _warn_of_problems(self, windows: Windows) -> None:
         profile, probes = self.metadata.profile, windows.take(probe_rows(len(windows)))

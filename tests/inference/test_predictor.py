@@ -2,11 +2,21 @@ import csv
 
 import jax
 import numpy as np
+import pyarrow
 import pytest
 
 import jaxhar
 from jaxhar.core.errors import UserError
-from tests.inference.conftest import CHANNELS, MOVES, STRIDE, TO_OTHER_UNITS, UNITS, WINDOW, record
+from tests.inference.conftest import (
+    CHANNELS,
+    MOVES,
+    STRIDE,
+    TO_OTHER_UNITS,
+    UNITS,
+    WINDOW,
+    record,
+    write_columns,
+)
 from tests.support import Frame
 
 VALUES = record()[1][150:450]
@@ -115,3 +125,30 @@ def test_data_frames_go_by_name_alone_in_lists_and_in_streams(model):
     np.testing.assert_allclose(model.stream().push(noted)[0].probabilities, expected[1], atol=1e-6)
     with pytest.raises(UserError, match=r"acc_x \(mg\), but is taken to be in g"):
         model.stream().push(Frame(VALUES, ["acc_x (mg)", *CHANNELS[1:]]))
+
+
+def test_a_data_frames_times_are_read_as_a_files_are(model, tmp_path):
+    times, values, _ = record(rate=50)
+    kept = (times < 20) | (times >= 24)
+    header, table = ["time", *CHANNELS], np.c_[times, values][kept]
+    expected = [
+        row[:4] for row in model.timeline(write_columns(tmp_path / "a.csv", header, *table.T))
+    ]
+    assert (expected[-1][1], expected[3][:3]) == (38, (20, 24, "unknown"))
+    columns = dict(zip(header, table.T, strict=True))
+    for frame in (Frame(table, header), columns, pyarrow.table(columns)):
+        assert [row[:4] for row in model.timeline(frame)] == expected
+    with pytest.raises(UserError, match="has gaps in its times"):
+        model.timeline({"signal": Frame(table, header)})
+    probabilities = model.predict_proba(Frame(table[:500], header))
+    np.testing.assert_allclose(probabilities, model.predict_proba(values[:500], rate=50), atol=1e-5)
+
+
+def test_a_data_frame_without_times_takes_the_keywords_of_an_array(model):
+    values = record(rate=50)[1] * TO_OTHER_UNITS
+    form = {"rate": 50, "units": ["m/s^2", "deg/s"]}
+    expected = [row[:3] for row in model.timeline(values, **form)]
+    for names, extra in (CHANNELS, {}), ("abcdef", {"channels": CHANNELS}):
+        assert [
+            row[:3] for row in model.timeline(Frame(values, names), **form, **extra)
+        ] == expected

@@ -117,7 +117,7 @@ def test_one_activity_alone_is_never_refused(model, label):
 
 def test_scores_are_those_of_the_samples(model, tmp_path):
     times, values, labels = record()
-    values[400:520] = 0
+    values[400:520] = values[400]
     truth = np.where((times > 2) & (times < 4), "", np.roll(labels, 10))
     columns = times, *values.T, truth, ["P1"] * len(times)
     path = write_columns(tmp_path / "a.csv", ["time", *HEADER, "activity", "user"], *columns)
