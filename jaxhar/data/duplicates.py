@@ -191,6 +191,15 @@ class _Rows:
         """`[recordings]`, the person as a number."""
         return np.unique([r.subject or "" for r in self.recordings], return_inverse=True)[1]
 
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return np.unique([r.name for r in self.recordings], return_inverse=True)[1]
+
+    @cached_property
+    def _shifts(self) -> np.ndarray:
+        """`[recordings]`, what turns a row into a sample counted from the start of its name."""
+        return [round(r.start * (r.first.rate or 1)) for r in self.recordings] - self.offsets[:-1]
+
     def recording_at(self, rows: np.ndarray | Sequence[int]) -> np.ndarray:
         return np.searchsorted(self.offsets, rows, side="right") - 1
 
@@ -200,9 +209,7 @@ class _Rows:
     def cannot_leak(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Returns a mask of the pairs of rows that every split keeps together anyway."""
         a, b = self.recording_at(first), self.recording_at(second)
-        names = np.unique([r.name for r in self.recordings], return_inverse=True)[1]
-        starts = [round(r.start * (r.first.rate or 1)) for r in self.recordings]
-        shifts = starts - self.offsets[:-1]
+        names, shifts = self._names, self._shifts
         same_moment = (names[a] == names[b]) & (first + shifts[a] == second + shifts[b])
         windows = self.is_window[a] & self.is_window[b] & (self.people.max() + 1 >= _PARTS)
         shifted = first - self.offsets[a] != second - self.offsets[b]
@@ -263,6 +270,8 @@ def _link_windows(rows: _Rows, overlaps: Sequence[Match]) -> list[Recording]:
     names = Counter(label for label, _ in {(run.label, r.name) for r in linked for run in r.runs})
     if not overlaps or min(names.values(), default=_PARTS) < _PARTS:
         return []
+    if all(new.name == old.name for new, old in zip(linked, rows.recordings, strict=True)):
+        return list(rows.recordings)
     _log.warning("Some windows overlap, so they are kept together on one side of every split.")
     return linked
 
@@ -273,7 +282,7 @@ def _cut_out(
     """Keeps each matched row in one recording, and cuts it out of the others."""
     labels, identity = rows.labels(), _row_identities(len(rows.values), matches)
     disputed = _disputed_identities(rows, matches, labels, identity)
-    keeper = np.full(len(identity), -1, np.int32)  # The recording that has each identity.
+    keeper = np.full(len(identity), -1)  # The row that is kept of each identity.
     pieces = [[recording] for recording in recordings]
     dropped: Counter[str] = Counter()
     reports: dict[str, list[str]] = defaultdict(list)
@@ -281,7 +290,9 @@ def _cut_out(
         recording, ids = recordings[number], identity[rows.span(number)]
         keep = np.zeros(len(ids), bool)
         keep[np.unique(ids, return_index=True)[1]] = True  # A recording may repeat itself.
-        keep &= (keeper[ids] < 0) & ~disputed[ids]
+        positions, taken = rows.offsets[number] + np.arange(len(ids)), keeper[ids] >= 0
+        taken[taken] = ~rows.cannot_leak(keeper[ids[taken]], positions[taken])
+        keep &= ~taken & ~disputed[ids]
         if not keep.all():
             indivisible = recording.video or rows.is_window[number]
             keep = _without_short_runs(keep) & (not indivisible)
@@ -290,10 +301,10 @@ def _cut_out(
             remaining = sum(len(piece.first.values) for piece in pieces[number])
             dropped += Counter(recording.dropped)
             dropped[reason] += len(recording.first.values) - remaining
-            others = [recordings[other].name for other in np.unique(keeper[ids]) if other >= 0]
+            others = [recordings[n].name for n in np.unique(rows.recording_at(keeper[ids[taken]]))]
             repeats = f"{recording.name} repeats {listing(dict.fromkeys(others), 3) or 'itself'}"
             reports[reason].append(repeats if reason == COPY else recording.name)
-        keeper[ids[keep]] = number
+        keeper[ids[keep]] = positions[keep]
     kept = [piece for recording in pieces for piece in recording]
     return _report(kept, dropped, reports, origin, "Duplicated samples")
 

@@ -139,6 +139,15 @@ def test_overlapping_windows_of_known_people_are_left_alone():
     assert sizes(remove_duplicates(windows, "data")) == sizes(windows)
 
 
+def test_a_second_persons_copy_of_overlapping_windows_goes_and_the_first_stays_whole():
+    windows = [
+        replace(make(person, A[start : start + 40].round(digits), subject=person), start=start / 10)
+        for person, digits in (("al", 5), ("bo", 3))
+        for start in range(0, 200, 20)
+    ]
+    assert sizes(remove_duplicates(windows, "data")) == [("al", 40)] * 10
+
+
 def test_new_examples_that_repeat_seen_ones_are_found_in_any_channel_order():
     known, cut = dataset_of(make("a", A), make("b", B), make("short", C[:8])), Windowing(100, 100)
     inputs, seen = input_specs(known, (), cut), index_windows(known, "signal", cut)

@@ -49,14 +49,15 @@ def test_a_backlog_after_a_stall_is_left_out(tmp_path):
     assert len(recording.first.values) == 180
 
 
-def test_copies_count_once_or_not_at_all_if_they_disagree(tmp_path):
+def test_copies_count_once_even_under_two_people(tmp_path):
     paces = {"1001_O_1": 1, "1001_O_2": 1, "1001_O_3": 2, "1002_O_1": 2, "1002_O_2": 3}
     for name, pace in paces.items():
         write(tmp_path / f"14.Run/{name}.csv", trial(pace))
     summary = summarise(dataset := load_dataset("ku_har", str(tmp_path)))
-    assert [r.name for r in dataset.recordings] == ["14.Run/1001_O_1", "14.Run/1002_O_2"]
-    assert summary["dropped"]["copy of another recording"] == 280
-    assert summary["dropped"]["one recording under several people or classes"] == 560
+    assert [r.name for r in dataset.recordings] == [
+        f"14.Run/{name}" for name in ("1001_O_1", "1001_O_3", "1002_O_2")
+    ]
+    assert summary["dropped"]["copy of another recording"] == 560
 
 
 def test_one_variant_of_the_whole_release_is_read(tmp_path):

@@ -29,7 +29,7 @@ def test_each_video_is_a_labelled_recording(tmp_path):
     assert dataset.notes == ("partial copy: 2 of the release's 448 videos",)
 
 
-def test_an_empty_frame_is_bridged_and_a_jump_cuts(tmp_path):
+def test_an_empty_frame_is_interpolated_and_a_jump_cuts_the_video(tmp_path):
     values = VALUES * (FRAMES != 5)[:, None]
     path = write(tmp_path, (0, FRAMES + 100 * (FRAMES >= 30), values))
     before, after = load_dataset("per", path).recordings

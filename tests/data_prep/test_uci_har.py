@@ -35,7 +35,7 @@ def release(tmp_path):
     for part, subject in SUBJECTS.items():
         for channel, name in enumerate(SIGNALS):
             file = root / part / "Inertial Signals" / f"{name}_{part}.txt"
-            write_as_uci_does(file, WINDOWS[:, :, channel])
+            write_as_uci_does(file, SIGN[part] * WINDOWS[:, :, channel])
         write_as_uci_does(root / part / f"X_{part}.txt", SIGN[part] * FEATURES)
         np.savetxt(root / part / f"y_{part}.txt", LABELS, "%d")
         np.savetxt(root / part / f"subject_{part}.txt", [subject] * 5, "%d")

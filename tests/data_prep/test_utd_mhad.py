@@ -53,7 +53,7 @@ def test_a_folder_of_the_official_zips(release):
     )
 
 
-def test_a_joint_that_was_not_found_is_bridged_in_both_axes(release):
+def test_a_joint_that_was_not_found_is_interpolated_in_both_axes(release):
     add_pose(release, [0, 300, 0, 320, 330])
     pose = load_dataset("utd_mhad", str(release)).recordings[0].streams["pose"]
     assert channel(pose, "left_wrist_x").tolist() == [300, 300, 310, 320, 330]
