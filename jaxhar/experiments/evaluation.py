@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.compatibility import conform
+from jaxhar.data.duplicates import repeated_examples
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Dataset
 from jaxhar.data.windows import index_windows
@@ -67,7 +68,9 @@ def evaluate(
         folds, notes = folder.test_rows(), [reading_note, *metrics["notes"]]
         rows = {entry["member"]: folds[entry["fold"]] for entry in members}
     elif data:
-        rows, notes = _other_data_rows(examples, config, metrics)
+        notes = _other_data_notes(examples, config, metrics)
+        rows, exclusions = _unseen_rows(folder, examples, members)
+        notes += exclusions
     else:
         raise UserError(
             f"{examples.dataset.path or config.data.source} has changed since the run. Restore it, "
@@ -157,11 +160,9 @@ def _read_examples(folder: RunFolder, config: Config) -> tuple[Examples, str]:
     return as_in_training() or (examples, "")
 
 
-def _other_data_rows(
-    examples: Examples, config: Config, metrics: Mapping[str, Any]
-) -> tuple[Rows, list[str]]:
-    """Leaves out the people whom each member saw in training, unless that leaves nobody."""
-    subjects, labels = examples.index.subject, set(examples.index.label)
+def _other_data_notes(examples: Examples, config: Config, metrics: Mapping[str, Any]) -> list[str]:
+    """Refuses data that has none of the model's classes."""
+    labels = set(examples.index.label)
     classes = {entry["label"] for entry in metrics["data"]["classes"]}
     if not classes & labels:
         raise UserError(
@@ -169,29 +170,58 @@ def _other_data_rows(
             f"({listing(sorted(classes))}). Its labels are {listing(sorted(labels))}. Spell them "
             "as in the training data."
         )
-    notes, seen = [*examples.notes, config.note], _seen_people(metrics)
+    notes = [*examples.notes, config.note]
     if metrics["dataset"] == "simulated":
         notes.append(SIMULATED_NOTE)
     if metrics["deployed"]:
         notes.append(DEPLOYED_NOTE)
-    if not seen or not all(subjects):
-        notes.append("No people are named, so nothing shows that this data is new to the model.")
+    if not _seen_people(metrics) or not all(examples.index.subject):
+        notes.append("No people are named, so nothing shows that this data is from new people.")
     if unknown := sorted(labels - classes):
         notes.append(f"The model does not know {listing(unknown)}; those windows count as errors.")
-    rows = {
-        m["member"]: np.flatnonzero(~np.isin(subjects, _seen_people(m))) for m in metrics["members"]
-    }
-    overlap = listing(people_in(subjects[np.isin(subjects, seen)]))
-    if not all(map(len, rows.values())):
-        rows = dict.fromkeys(rows, np.arange(len(subjects)))
-        notes.append(
-            f"This is not a score on unseen people: the run trained or validated on {overlap}."
-        )
-    elif overlap:
-        notes.append(
-            f"People are left out for a member that trained or validated on them: {overlap}."
-        )
-    return rows, notes
+    return notes
+
+
+def _unseen_rows(
+    folder: RunFolder, examples: Examples, members: Sequence[MemberMetrics]
+) -> tuple[Rows, list[str]]:
+    """Leaves out the people and the samples that each member has seen, unless nothing remains."""
+    subjects = examples.index.subject
+    by_person = np.array([np.isin(subjects, _seen_people(member)) for member in members])
+    copied = _copied_windows(folder, examples, members) & ~by_person
+    reasons = []
+    if people := listing(people_in(subjects[by_person.any(axis=0)])):
+        reasons.append(people)
+    if copies := copied.any(axis=0).sum():
+        reasons.append(f"the samples of {copies:,} windows that are copies of its own data")
+    unseen, seen = ~(by_person | copied), " and on ".join(reasons)
+    if unseen.any(axis=1).all():
+        note = f"The run trained or validated on {seen}. Those windows are left out of the score."
+    else:
+        unseen[:] = True
+        note = f"This is not a score on unseen people: the run trained or validated on {seen}."
+    rows = {m["member"]: np.flatnonzero(mask) for m, mask in zip(members, unseen, strict=True)}
+    return rows, [note] if seen else []
+
+
+def _copied_windows(
+    folder: RunFolder, examples: Examples, members: Sequence[MemberMetrics]
+) -> np.ndarray:
+    """Returns `[members, windows]`: whether a window repeats samples that the member has seen.
+
+    This needs the run's own data. If that is gone or has changed, no window counts as a copy.
+    """
+    with suppress(UserError):
+        config = _reading_config(folder, "", {})
+        known, _ = _read_examples(folder, config)
+        if folder.was_trained_on(known, config):
+            everything = np.arange(len(known.index))
+            seen = [known.index.take(np.delete(everything, test)) for test in folder.test_rows()]
+            by_fold = repeated_examples(
+                examples.dataset, examples.index, known.dataset, seen, examples.inputs
+            )
+            return np.array([by_fold[member["fold"]] for member in members])
+    return np.zeros((len(members), len(examples.index)), bool)
 
 
 def _seen_people(metrics: Mapping[str, Any]) -> list[str]:

@@ -61,6 +61,18 @@ def test_people_who_trained_the_model_are_left_out_of_other_data(run, tmp_path):
     assert expected in only_seen["notes"]
 
 
+def test_copies_of_training_data_under_a_new_id_are_left_out(run, tmp_path):
+    person = json.loads((run / "metrics.json").read_text())["subjects"]["train"][0]
+    rows = [row for row in wave_rows() if row[0] == person][1:]
+    copy = [["copy", *np.round(row[1:4], 3), row[4]] for row in rows]
+    fresh = [["fresh", *row[1:]] for row in wave_rows(people=1, seed=5)]
+    result = evaluate(run, str(write_table(tmp_path / "both.csv", copy + fresh)))
+    assert (result["subjects"], result["windows"]) == (["fresh"], 33)
+    assert "32 windows that are copies" in result["notes"][-1]
+    alone = evaluate(run, str(write_table(tmp_path / "copy.csv", copy)))
+    assert alone["notes"][-1].startswith("This is not a score on unseen people")
+
+
 def test_without_people_the_test_set_is_the_stored_one_whatever_the_files_are_called(
     tmp_path, refusal
 ):
@@ -75,7 +87,7 @@ def test_without_people_the_test_set_is_the_stored_one_whatever_the_files_are_ca
     assert best(evaluate(tmp_path / "run", str(folder))) == metrics["test"]
     assert "on another split" in refusal(train_flags(tmp_path / "run", folder, settings))
     (folder / "take_a.csv").unlink()
-    assert "nothing shows that this data is new" in str(
+    assert "nothing shows that this data is from new people" in str(
         evaluate(tmp_path / "run", str(folder))["notes"]
     )
 
