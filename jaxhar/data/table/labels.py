@@ -40,6 +40,10 @@ _ZONES = range(-12 * 3600, 14 * 3600 + 1, 900)  # Offsets from UTC, in seconds.
 _MAX_OVERNIGHT = 16 * 3600  # An interval from 23:00 to 22:00 is more likely a typing error.
 
 
+class UnknownZoneError(UserError):
+    """Labels cannot be placed on the samples without `data.time_zone`."""
+
+
 # Reading a file of labels
 
 
@@ -437,7 +441,7 @@ def _only_fitting_zone(overlaps: dict[int, float], file: LabelFile, shared: bool
         return 0
     if len({zone % DAY for zone in zones}) == 1 and overlaps[zones[0]] > 0.5 and not shared:
         return zones[0]
-    raise UserError(
+    raise UnknownZoneError(
         f"{file.table.path}: either its intervals or the samples are in UTC, and the others are in "
         "a local time whose zone is not known. Set data.time_zone, such as Europe/Berlin, +01:00 "
         "or UTC. If the intervals count from the first sample, write them as seconds."

@@ -45,8 +45,8 @@ def read_windows(file: SourceFile, options: ReadOptions) -> list[Take]:
     takes = [take for part in parts for take in _takes(file, arrays, part, options)]
     if not (takes[0].subject or takes[0].part or ("recording", "") in arrays):
         _log.warning(
-            "The windows name no subjects or recordings, so windows that overlap may be on both "
-            "sides of a split. Add an array `subjects` or `recordings`."
+            "The windows name no subjects or recordings, so one person's windows may be on both "
+            "sides of a split. To score on unseen people, add an array `subjects`."
         )
     return takes
 

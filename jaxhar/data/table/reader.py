@@ -32,6 +32,7 @@ from jaxhar.data.table.formats import interpret
 from jaxhar.data.table.labels import (
     LabelFile,
     Target,
+    UnknownZoneError,
     apply_label_files,
     apply_label_options,
     as_label_file,
@@ -115,7 +116,16 @@ def read_expected(
         Recordings with one stream, `table`, whose channels have the model's names.
     """
     source = {_FRAME_NAME: root} if is_frame(root) else root
-    return _ModelReader(source, options, expected, labels).read("table")
+    try:
+        return _ModelReader(source, options, expected, labels).read("table")
+    except UnknownZoneError:
+        if not expected.from_first_release:
+            raise
+    _log.warning(
+        "Local times are taken to be in UTC, as release 0.1 took them when it trained the model. "
+        "If they are not, the labels are shifted: set data.time_zone, and retrain the model."
+    )
+    return _ModelReader(source, replace(options, time_zone="UTC"), expected, labels).read("table")
 
 
 class _Reader:
@@ -470,7 +480,7 @@ def _without_orphans(groups: dict[str, Group]) -> dict[str, Group]:
     if orphans := [f.name for group in groups.values() for f, _ in group if f.name not in used]:
         _log.warning(
             "These files are left out, because they do not make up a recording with the sensors "
-            "that most have (%s): %s.",
+            "that most have (%s): %s. To use fewer sensors, leave others out with data.exclude.",
             listing(sorted(usual)),
             listing(orphans, 5),
         )

@@ -1,4 +1,4 @@
-"""Odd sources, made up from a `random.Random`. Each gives files by name, and read settings."""
+"""Generates unusual sources from a `random.Random`. Each is files by name, and read settings."""
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,10 @@ SETTINGS = {
     "encoding": ["utf-16", "cp1252", "hex", "nonsense"],
     "channels": ["x", "*", "x,x", ","],
     "ignore": ["*", "time", "x"],
+    "format": ["plain"],
+    "time_zone": ["Asia/Kolkata"],
+    "null_labels": ["0,walk", ","],
+    "unlabelled_class": ["other"],
     "units": ["g", "g,g", ","],
     "columns": ["x,y", "time,x,label", ",,"],
     **{f"{role}_column": ["none", "x", "time", "*"] for role in ("time", "subject", "label")},

@@ -59,6 +59,29 @@ def plain():
     return {"a.csv": table(USUAL)}
 
 
+def empatica():
+    return {"ACC.csv": text([[1710410400] * 3, [32] * 3, *noise(60, 3)])}
+
+
+def vicon():
+    head = b"Trajectories\n100\n,,a:nose,,a:toe,\nFrame,Sub Frame,X,Y,X,Y\n,,mm,mm,mm,mm\n"
+    return {"a.csv": head + text(np.c_[ROWS, ROWS * 0, noise(60, 4)])}
+
+
+def several_clocks():
+    rows = zip(ROWS / 100, XYZ["x"], [*ROWS[:30] / 50, *[""] * 30], XYZ["y"], strict=True)
+    return {"a.csv": b"X[s],emg,X[s],acc\n" + text(rows)}
+
+
+def sensor_column():
+    return {"a.csv": table({"time": ROWS // 2 / 50, "sensor": ["acc", "gyro"] * 30, **XYZ})}
+
+
+def uea():
+    cases = (":".join(",".join(map(str, row)) for row in case) for case in noise(4, 2, 20))
+    return {"a.ts": b"@classLabel true a\n@data\n" + text([f"{case}:a"] for case in cases)}
+
+
 def european():
     stamps = [f"{moment:%d.%m.%Y %H:%M:%S.%f}".replace(".", "/", 2) for moment in MOMENTS.tolist()]
     rows = table({"Zeit": stamps, **XYZ, "Activity": LABELS}, ";")
@@ -195,7 +218,7 @@ def utd_mhad():
 
 TABLES = (
     plain, european, spaced, sensors, intervals, dated_intervals, listed_labels, typed, gzipped,
-    windows,
+    windows, empatica, vicon, several_clocks, sensor_column, uea,
 )  # fmt: skip
 SOURCES = {
     **dict.fromkeys((*TABLES, archives), "table"),

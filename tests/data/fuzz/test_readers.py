@@ -23,7 +23,7 @@ MOST_VALUES_A_BYTE = 500  # The largest change of rate.
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    """Gives the recordings, which `load_dataset` has checked, or None if the files are refused properly."""
+    """Returns the checked recordings, or None if the files are refused with a proper message."""
     monkeypatch.setattr(sources, "WORTH_STORING_SECONDS", np.inf)
     root = tmp_path / "data"
 

@@ -74,3 +74,13 @@ def test_an_old_model_keeps_the_iphones_sign(
     (recording,) = read_for(path, dict.fromkeys("xyz", "m/s^2"), 50, first_release)
     np.testing.assert_array_equal(recording.first.values, np.float32(sign * values))
     assert ("Retrain" in caplog.text) == (platform == "ios" and first_release)
+
+
+def test_an_old_model_still_reads_labels_whose_zone_is_unknown(write, tmp_path, xyz, caplog):
+    write({"time (s)": 1_704_873_600 + 180 * ROWS, **xyz})
+    write("start,end,label\n08:00:00,09:00:00,walk", "labels.csv")
+    with pytest.raises(UserError, match=r"data\.time_zone"):
+        read_for(tmp_path, dict.fromkeys("xyz", ""), 0)
+    (recording,) = read_for(tmp_path, dict.fromkeys("xyz", ""), 0, first_release=True)
+    assert recording.runs == ((0, 20, "walk"),)
+    assert "taken to be in UTC" in caplog.text
