@@ -11,18 +11,20 @@ from jaxhar.engine.distributed import as_job
 @as_job
 def main(argv):
     from jaxhar.__main__ import dispatch
+    from jaxhar.data import windows
     from jaxhar.engine.sharding import Placement
 
-    def announced(placement, *arguments, run=Placement.run):
+    def announced(placement, *arguments, run=Placement.run, **keywords):
         if placement not in seen:
             seen.add(placement)
-            way = "batch" if placement.by_batch else "members"
+            way = "batch" if placement.share_batch else "members"
             owners = [device.process_index for device in placement.devices]
             print(f"placed by {way} {owners}", file=sys.stderr)
-        return run(placement, *arguments)
+        return run(placement, *arguments, **keywords)
 
     Placement.run, seen = announced, set()
-    del os.environ["JAXHAR_PROCESSES"]  # They have met.
+    del os.environ["JAXHAR_PROCESSES"]  # The commands must not join a second job.
+    windows.RESIDENT_FRAME_BYTES = 0  # Video frames stay on disk.
     for name, command in json.loads(argv[0]).items():
         print(f"command {name}", file=sys.stderr)
         seen.clear()
