@@ -28,7 +28,6 @@ MLP = {"data.source": "table", "data.window": 16, "model.name": "mlp", "train.ep
 MLP |= {"model.first_units": 6, "model.hidden_units": 6, "train.keep": "last"}
 MLP |= {"train.optimizer": "sgd"}  # Adam would hide a gradient that is summed twice.
 RATE = {"train.learning_rate": 0.1}
-SHARED = {"train.share_batch": "always"}
 VIDEO = {"data.source": "video", "data.pattern": "{label}/{subject}_*", "data.streams": "video"}
 VIDEO |= {"data.frames": 2, "data.frame_size": 16, "data.clips": True, "model.name": "two_stream"}
 VIDEO |= {"model.filters": 2, "train.epochs": 2, "train.optimizer": "sgd", "train.refit": "never"}
@@ -36,15 +35,17 @@ LONG = MLP | {"train.epochs": 60, "train.learning_rate": 0.002}
 SEARCH = {"search.optimizer": "random", "search.population": 2, "search.iterations": 2}
 
 
-def commands(root, table):
+def commands(root, table, share_batch):
+    shared = {"train.share_batch": share_batch}
+
     def flags(command, name, settings, *extra):
         return name, [command, *train_flags(root / name, table, settings)[1:], *extra]
 
     return dict(
         [
-            flags("train", "lone", MLP | RATE | SHARED),
-            flags("train", "closed", SMALL_ESN | SHARED),
-            flags("train", "video", VIDEO | SHARED | {"data.path": table.with_name("clips")}),
+            flags("train", "lone", MLP | RATE | shared),
+            flags("train", "closed", SMALL_ESN | shared),
+            flags("train", "video", VIDEO | shared | {"data.path": table.with_name("clips")}),
             flags("sweep", "sweep", MLP, "--grid=train.learning_rate=0.001,0.03,0.1"),
             flags("search", "search", SMALL_ESN | SEARCH, "--gene=model.leak=real:0.1,1"),
             flags("train", "resumed", MLP | RATE | {"train.checkpoint_every": 1}),
@@ -77,7 +78,7 @@ def start_job(root, commands, folders=(None, None)):
 def write_clips(folder):
     for person, label in np.ndindex(6, 2):
         pixels = np.random.default_rng([person, label]).integers(0, 99, (8, 16, 16, 3), np.uint8)
-        pixels[4:, :, :, label] = 250
+        pixels[4:, :, :, label] += 150
         write_clip(folder / f"class{label}" / f"p{person}_0.mp4", pixels)
 
 
@@ -87,13 +88,13 @@ def job(tmp_path_factory):
     root = tmp_path_factory.mktemp("processes")
     one, two, table = root / "one", root / "two", write_table(root / "waves.csv", wave_rows())
     write_clips(root / "clips")
-    for command in commands(one, table).values():
+    for command in commands(one, table, "never").values():
         dispatch(command)
     cut_short = shutil.copytree(one / "resumed", two / "resumed")
     (cut_short / "metrics.json").unlink()
     for folder in ("model", "checkpoints/member_0/2", "checkpoints/member_0/3"):
         shutil.rmtree(cut_short / folder)
-    both, said = commands(two, table), {"": []}
+    both, said = commands(two, table, "always"), {"": []}
     first, second = start_job(root, both)
     with first, second:
         (rescue := threading.Timer(480, lambda: (first.kill(), second.kill()))).start()
