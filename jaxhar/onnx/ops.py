@@ -183,7 +183,9 @@ _REDUCTIONS = {"sum": "Sum", "prod": "Prod", "max": "Max", "min": "Min", "or": "
 def _reduction(kind: str) -> Rule:
     def rule(g: Interpreter, step: Step, x: Value) -> Value:
         axes = step.params["axes"]
-        return g.op(kind, g.numeric(x), axes, keepdims=0) if axes else x
+        if all(x.shape[axis] == 1 for axis in axes):  # onnxruntime is slow to reduce such an axis.
+            return g.reshape(x, step.shape)
+        return g.op(kind, g.numeric(x), axes, keepdims=0)
 
     return rule
 
