@@ -21,7 +21,7 @@ from jaxhar.data.units import STANDARD_GRAVITY, conversion_factor, sensor_name
 from jaxhar.data.windows import Windows
 from jaxhar.features.preprocess import find_vectors
 from jaxhar.inference.novelty import Moments, TrainingProfile
-from jaxhar.inference.sensors import sample_mask
+from jaxhar.inference.sensors import has_constant_magnitude, sample_mask
 
 _MIN_WINDOW = 8  # Samples. A model of shorter windows reads rows of features, not signals.
 _MOVING = 0.1  # A window moves if its acceleration varies by this fraction of gravity.
@@ -87,16 +87,15 @@ class Gravity(NamedTuple):
     def take(self, rows: np.ndarray) -> "Gravity":
         return Gravity(self.vector[rows], self.movement[rows])
 
-    def is_constant(self) -> bool:
-        """Whether the mean has one size and dominates the movement, as gravity does in any unit."""
+    def is_steady(self) -> bool:
+        """Whether the mean has nearly one size in all windows, as gravity has on the trunk."""
         low, high = np.quantile(self.size, (0.1, 0.9))
         return bool(high < 1.5 * low and np.median(self.movement) < 2 * low)
 
-    def missing(self) -> np.ndarray:
-        """Marks the windows without gravity. A wrong unit or a dead sensor is a different fault."""
-        if self.is_constant() and len(self.vector) > 1:
-            return np.zeros(len(self.vector), bool)
-        return (self.size < _NO_GRAVITY) & (self.movement > 0)
+    def is_dominant(self) -> bool:
+        """A weaker sign of gravity, which holds on a swinging wrist too."""
+        total = np.hypot(self.size, self.movement)
+        return has_constant_magnitude(np.c_[total, self.size, self.movement])
 
     def moving(self) -> np.ndarray:
         return (self.movement > _MOVING * self.size) & (self.size > 0.5) & (self.size < 2)
@@ -128,6 +127,11 @@ class Imu:
         return float(np.median(np.linalg.norm(self.triads[0].training.mean, axis=1)))
 
     @cached_property
+    def _least_gravity(self) -> float:
+        """Gravity averages out where the sensor turns over within a window."""
+        return min(_NO_GRAVITY, 0.75 * float(np.quantile(self.training.size, 0.005)))
+
+    @cached_property
     def _angle_limit(self) -> float:
         """Degrees within which an unseen person finds enough `moving_directions`."""
         angles = angles_between(self.moving_directions, self.moving_directions)
@@ -138,6 +142,13 @@ class Imu:
         x, mask = self.triads[0].values(windows)
         x = x.astype(float) / self._gravity
         return Gravity(x.mean(axis=1, where=mask), np.sqrt(x.var(axis=1, where=mask).sum(axis=1)))
+
+    def missing(self, gravity: Gravity) -> np.ndarray:
+        """Marks the windows without gravity. A wrong unit or a dead sensor is a different fault."""
+        has_gravity = Gravity.is_steady if self.training.is_steady() else Gravity.is_dominant
+        if len(gravity.vector) > 1 and has_gravity(gravity):
+            return np.zeros(len(gravity.vector), bool)
+        return (gravity.size < self._least_gravity) & (gravity.movement > 0)
 
     def tilted(self, directions: np.ndarray) -> np.ndarray:
         """Marks the gravity directions `[windows, 3]` that are rare in training's movement."""
@@ -249,10 +260,11 @@ def _feels_gravity(triad: Triad) -> bool:
     mean, variance, _ = triad.training
     gravity = Gravity(mean, np.sqrt(variance.sum(axis=1)))
     low, size, high = np.quantile(gravity.size, (0.1, 0.5, 0.9))
-    if not gravity.is_constant() or triad.is_magnetic:
+    if triad.is_acceleration:
+        in_g = conversion_factor(triad.unit, "g") if triad.unit in _UNITS else None
+        return gravity.is_dominant() and (not in_g or size * in_g > _NO_GRAVITY)
+    if triad.is_magnetic or triad.unit not in ("", "counts") or not gravity.is_steady():
         return False
-    if triad.is_acceleration or triad.unit not in ("", "counts"):
-        return triad.is_acceleration
     # The name says nothing, so its length must be gravity's, or stay the same as it turns.
     turns = np.linalg.norm(gravity.direction.mean(axis=0)) < 0.95
     one_g = any(0.9 < size / g < 1.1 for g in (1, STANDARD_GRAVITY))
@@ -269,7 +281,7 @@ def _turns_with_the_device(triad: Triad) -> bool:
 def gravity_problem(profile: TrainingProfile, imus: Sequence[Imu], windows: Windows) -> str:
     """Says that most windows lack gravity, or have it where training did not; or returns ""."""
     for imu in imus:
-        if imu.measure(windows).missing().mean() > 0.5:
+        if imu.missing(imu.measure(windows)).mean() > 0.5:
             return (
                 f"{imu.name} hold acceleration without gravity, but the model was trained with "
                 "gravity. Export the total (raw) acceleration in place of the linear or user "
@@ -318,7 +330,7 @@ class GravityMonitor:
         if moving and (angles_between(direction, self._previous) < _STEADY_ANGLE / 2).any():
             self._turned = tilted
         self._previous = direction if moving else direction[:0]
-        if gravity.missing()[0]:
+        if self._imu.missing(gravity)[0]:
             return f"{self._imu.name} hold no gravity, or are in another unit than in training."
         if tilted or self._turned or self._imu.inverted(gravity)[0]:
             return _turned_message(self._imu)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class TimelineMaker:
             feature_rows = self._window_spec.window == 1 and not padded[0].first.rate
             options = replace(options, smoothing=0 if feature_rows else 1)
 
-        groups = list(_rows_by_name(dataset.recordings, index))
+        groups = _group_rows(dataset.recordings, index)
         for rows in groups:
             self._check(prepared, index.take(rows[probe_rows(len(rows))]), options)
         alignment, faults = self._align(prepared, index, groups)
@@ -126,8 +127,8 @@ class TimelineMaker:
         for rows in groups:
             realigner.realign(rows)
             faults[rows[realigner.alignment.unresolved[:, rows].any(axis=0)]] = TURNED
-            for measured in gravity:
-                faults[rows[measured.take(rows).missing()]] = NO_GRAVITY
+            for imu, measured in zip(self._imus, gravity, strict=True):
+                faults[rows[imu.missing(measured.take(rows))]] = NO_GRAVITY
         return realigner.alignment, faults
 
     def _predict(
@@ -168,18 +169,22 @@ def _too_short(dataset: Dataset, window: int) -> UserError:
     )
 
 
-def _rows_by_name(recordings: Sequence[Recording], index: Index) -> Iterator[np.ndarray]:
-    """Yields the windows of each named recording, and last those of all the short ones."""
-    by_name, short = defaultdict(list), []
-    for row, number in enumerate(index.recording.tolist()):
-        by_name[recordings[number].name].append(row)
-    for rows in by_name.values():
-        if len(rows) < _MIN_WINDOWS_ALONE:
-            short += rows
-        else:
-            yield np.array(rows)
-    if short:
-        yield np.array(short)
+def _group_rows(recordings: Sequence[Recording], index: Index) -> list[np.ndarray]:
+    """Groups the windows that are checked and aligned together.
+
+    A group is one person's recording. Short ones are pooled by person, and failing that all in one.
+    """
+    numbers, groups = index.recording.tolist(), []
+    remaining = list(range(len(index)))
+    for key in (attrgetter("name", "subject"), attrgetter("subject")):
+        by_key = defaultdict(list)
+        for row in remaining:
+            by_key[key(recordings[numbers[row]])].append(row)
+        groups += [rows for rows in by_key.values() if len(rows) >= _MIN_WINDOWS_ALONE]
+        remaining = sorted(
+            r for rows in by_key.values() if len(rows) < _MIN_WINDOWS_ALONE for r in rows
+        )
+    return [np.array(rows) for rows in (*groups, remaining) if rows]
 
 
 def _change_signal(recording: Recording) -> np.ndarray:

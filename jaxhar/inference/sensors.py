@@ -44,6 +44,12 @@ class Sensor:
         return magnitudes(self.values(windows), mask) / np.sqrt(points)
 
 
+def has_constant_magnitude(found: np.ndarray) -> bool:
+    """Whether `Sensor.magnitudes` are alike in all activities, as with gravity or a skeleton."""
+    low, middle, high = np.quantile(found[:, TOTAL], (0.1, 0.5, 0.9))
+    return bool(high < 3 * low and np.median(found[:, MEAN]) > middle / 2)
+
+
 def sample_mask(windows: Windows, stream: str) -> np.ndarray:
     """`[windows, time]`: true at real samples, and false at padding."""
     count, time = windows.streams[stream].shape[:2]

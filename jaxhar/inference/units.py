@@ -16,7 +16,7 @@ from jaxhar.core.errors import listing
 from jaxhar.data.units import COMMON_FACTORS, alternatives, describe_factor, likely_unit
 from jaxhar.data.windows import Windows
 from jaxhar.inference.novelty import TrainingProfile
-from jaxhar.inference.sensors import MEAN, MOVEMENT, TOTAL, Sensor
+from jaxhar.inference.sensors import MEAN, MOVEMENT, TOTAL, Sensor, has_constant_magnitude
 
 _PROBE_WINDOWS = 48  # Enough windows to judge a recording by.
 _MAX_CONSTANT_RATIO = 4  # Gravity, or a body's size, is never this far from its training value.
@@ -45,10 +45,7 @@ def unit_problem(profile: TrainingProfile, windows: Windows) -> str:
 
 
 def _has_constant_magnitude(training: np.ndarray, sensor: Sensor) -> bool:
-    """Whether the magnitude is much the same in every activity, as with gravity or a skeleton."""
-    low, middle, high = np.quantile(training[:, TOTAL], (0.1, 0.5, 0.9))
-    mostly_mean = np.median(training[:, MEAN]) > middle / 2
-    return bool(len(sensor.columns) > 2 and high < 3 * low and mostly_mean)
+    return len(sensor.columns) > 2 and has_constant_magnitude(training)
 
 
 def _factor_from_magnitude(training: np.ndarray, sensor: Sensor, windows: Windows) -> float:

@@ -43,7 +43,7 @@ def test_a_network_trains_for_the_epochs_that_validation_chose(people, tmp_path,
         outcome.final.record["network"]["chosen_epoch"] = np.array(2)
         return outcomes
 
-    monkeypatch.setattr("jaxhar.experiments.training.train_runs", choosing_the_second)
+    monkeypatch.setattr("jaxhar.experiments.training.train_experiments", choosing_the_second)
     settings = {"model.name": OWN_MODEL, "train.epochs": 4, "train.learning_rate": 0.03}
     metrics = train(tmp_path, people, settings | {"train.deploy": True})
     assert metrics["deployed"]["epochs"] == {"network": 2}
