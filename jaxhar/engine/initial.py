@@ -1,10 +1,9 @@
-"""A member's first weights, at its true widths, laid into the shapes of its population.
+"""Draws a member's initial weights on the CPU, and pads them to the widths of its population.
 
-Added units have no weights in or out. They put out zero and get no gradient, so their weights
-stay zero and the mask needs no applying.
+The added units have zero weights in and out. They put out zero and get no gradient, so their
+weights stay zero and no mask has to be applied in training.
 """
 
-import functools
 import zlib
 from typing import Any
 
@@ -14,73 +13,60 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxhar.engine.members import stage_key
-from jaxhar.engine.runtime import host_device, jit_for_setup
+from jaxhar.engine.runtime import jit_for_setup, on_host
 from jaxhar.features.batch import Batch
-from jaxhar.features.draws import NOTES, Draw
-from jaxhar.models.stages import Gradient, State, widths_of, with_widths
-
-Path = tuple[str, ...]
+from jaxhar.models.stages import Gradient, State, variable_specs, widths_of, with_widths
 
 
 def initial_variables(
     stage: Gradient, seed: int, example: Batch, widths: dict[str, Any] | None = None
 ) -> State:
-    """Host arrays. A slice of a wider draw would have neither the right scale nor orthogonality."""
-    if not widths or widths == widths_of(stage.network):
-        return unflatten_dict(_drawn(stage.network, stage.name, seed, example))
-    narrow = _drawn(with_widths(stage.network, widths), stage.name, seed, example)
-    # At width 1, an axis has as many entries as it has blocks: gates, directions, time steps.
-    ones: dict[str, Any] = dict.fromkeys(widths, 1)
-    wide = _outline(stage.network, example)[0]
-    blocks = _outline(with_widths(stage.network, ones), example)[0]
-    return unflatten_dict({at: _pad_blocks(narrow[at], wide[at], blocks[at]) for at in narrow})
+    """Returns the variables that one member starts from, as NumPy arrays.
+
+    Args:
+      stage: The stage, whose network has the population's widths.
+      seed: The member's seed.
+      example: A batch of the shapes that the network takes.
+      widths: The member's widths, if they are smaller. Its weights are drawn at these and then
+        padded, since a slice of a wider draw would have the wrong scale and not be orthogonal.
+    """
+    network = stage.network
+    if not widths or widths == widths_of(network):
+        return unflatten_dict(_draw(network, stage.name, seed, example))
+    narrow = _draw(with_widths(network, widths), stage.name, seed, example)
+    wide = variable_specs(network, example).shapes
+    # At width 1, an axis has as many entries as it has blocks: gates, directions or time steps.
+    blocks = variable_specs(with_widths(network, dict.fromkeys(widths, 1)), example).shapes
+    return unflatten_dict(
+        {path: _pad_blocks(array, wide[path], blocks[path]) for path, array in narrow.items()}
+    )
 
 
-def _drawn(network: nn.Module, stage: str, seed: int, example: Batch) -> dict[Path, np.ndarray]:
-    shapes, draws = _outline(network, example)
+def _draw(network: nn.Module, stage: str, seed: int, example: Batch) -> dict[tuple, np.ndarray]:
+    """Draws in NumPy what the layers allow, which needs no compiling, and the rest with Flax."""
+    shapes, draws = variable_specs(network, example)
     arrays = {
         path: draw([seed, zlib.crc32("/".join([stage, *path]).encode())])
         for path, draw in draws.items()
     }
     if rest := tuple(path for path in shapes if path not in draws):
-        with jax.default_device(host_device()):
-            arrays |= jax.device_get(_by_flax((network, stage, rest), np.uint32(seed), example))
+        with on_host():
+            drawn = _flax_init((network, stage, rest), np.uint32(seed), jax.device_get(example))
+            arrays |= jax.device_get(drawn)
     return arrays
 
 
 @jit_for_setup
-def _by_flax(static: tuple[nn.Module, str, tuple], seed: jax.Array, example: Batch) -> dict:
+def _flax_init(static: tuple[nn.Module, str, tuple], seed: jax.Array, example: Batch) -> dict:
     network, stage, paths = static
-    key = jax.random.fold_in(stage_key(seed, stage), 0)  # Epochs count from 1.
+    key = jax.random.fold_in(stage_key(seed, stage), 0)  # The epochs use the numbers from 1 on.
     variables = flatten_dict(network.init(key, example, False))
     return {path: variables[path] for path in paths}
 
 
-def _outline(network: nn.Module, example: Batch) -> tuple[dict[Path, tuple], dict[Path, Draw]]:
-    """Every variable's shape, and the draws that the layers have noted."""
-    leaves, structure = jax.tree.flatten(example)
-    inputs = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-    return _traced_outline(network, structure, inputs)
-
-
-@functools.lru_cache(maxsize=256)
-def _traced_outline(network: nn.Module, structure: Any, inputs: tuple) -> tuple[dict, dict]:
-    variables = jax.eval_shape(
-        lambda example: dict(network.init(jax.random.key(0), example, False, mutable=True)),
-        jax.tree.unflatten(structure, inputs),
-    )
-    notes = flatten_dict(variables.pop(NOTES, {}))
-    draws = {
-        ("params", *path[:-1], path[-1].removesuffix("_draw")): note
-        for path, note in notes.items()
-        if isinstance(note, Draw)
-    }
-    shapes = {path: getattr(own, "shape", None) for path, own in flatten_dict(variables).items()}
-    # A layer that Flax has lifted may have more axes than it noted.
-    return shapes, {path: draw for path, draw in draws.items() if shapes.get(path) == draw.shape}
-
-
 def _pad_blocks(array: np.ndarray, wide: tuple[int, ...], blocks: tuple[int, ...]) -> np.ndarray:
+    """Pads to the shape `wide`, with zeros at the end of each of an axis's `blocks`."""
+
     def by_block(shape: tuple[int, ...]) -> list[int]:
         pairs = zip(blocks, shape, strict=True)
         return [size for count, length in pairs for size in (count, length // count)]

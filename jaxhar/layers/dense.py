@@ -1,54 +1,199 @@
-"""Dense and convolution layers with Keras's initial weights, as the papers had them."""
+"""Dense and convolution layers, and the initial weights that all our layers start from.
 
-from typing import Literal
+The default initialisers are those of Keras, which the papers used. Any Flax initialiser can take
+their place.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax.linen.dtypes import promote_dtype
+from flax.typing import Dtype, Initializer
 
-from jaxhar.layers.initial import glorot, weights, zeros
+Shape = tuple[int, ...]
+Sampler = Callable[[np.random.Generator, Shape], Any]
 
-
-class Dense(nn.Module):
-    """`[..., inputs]` to `[..., features]`."""
-
-    features: int
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = weights(self, "kernel", glorot, x.shape[-1], self.features)
-        return affine(x, kernel, weights(self, "bias", zeros, self.features))
+DRAWS = "intermediates"  # The collection for `HostDraw`s. A plain `init` leaves it out.
 
 
-class Conv(nn.Module):
-    """Convolution over time: `[batch, time, inputs]` to `[batch, time, features]`.
+@dataclass(frozen=True)
+class HostInitializer:
+    """A Flax initialiser, together with a NumPy function that samples the same distribution.
 
-    It is one matrix product over shifted slices. XLA's own convolution is many times slower
-    on CPU inside a loop, and turns into a grouped convolution under `vmap`.
+    The engine uses the NumPy function. XLA takes about a second to compile a network's
+    initialisation, and a search would pay that for every width that it tries.
+    """
+
+    initializer: Initializer
+    sample: Sampler
+
+    def __call__(self, key: jax.Array, shape: Any, dtype: Any = None, *args: Any) -> jax.Array:
+        return self.initializer(key, shape, dtype or jnp.float32, *args)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class HostDraw:
+    """Tells the engine how to draw one parameter in NumPy."""
+
+    sample: Sampler
+    shape: Shape
+
+    def __call__(self, seeds: Sequence[int]) -> np.ndarray:
+        rng = np.random.default_rng(np.asarray(seeds))
+        return np.asarray(self.sample(rng, self.shape), np.float32)
+
+
+def _sample_glorot(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """For `[..., inputs, outputs]`: uniform, with a variance of 2 / (fan-in + fan-out)."""
+    limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
+    return rng.uniform(-limit, limit, shape)
+
+
+def _sample_orthogonal(rng: np.random.Generator, shape: Shape) -> np.ndarray:
+    """For `[rows, columns]` with no more rows than columns: orthonormal rows."""
+    q, r = np.linalg.qr(rng.normal(size=shape[::-1]))
+    return (q * np.sign(np.diag(r))).T
+
+
+glorot = HostInitializer(nn.initializers.glorot_uniform(), _sample_glorot)
+orthogonal = HostInitializer(nn.initializers.orthogonal(), _sample_orthogonal)
+zeros = HostInitializer(nn.initializers.zeros, lambda rng, shape: np.zeros(shape))
+ones = HostInitializer(nn.initializers.ones, lambda rng, shape: np.ones(shape))
+
+
+def make_param(layer: nn.Module, name: str, initializer: Initializer, *shape: int) -> jax.Array:
+    """Declares a float32 parameter, which the engine draws in NumPy if the initialiser allows."""
+    if isinstance(initializer, HostInitializer) and layer.is_initializing():
+        draw = HostDraw(initializer.sample, shape)
+        layer.sow(DRAWS, f"{name}_draw", draw, reduce_fn=lambda old, new: new)
+    return layer.param(name, initializer, shape, jnp.float32)
+
+
+class Layer(nn.Module):
+    """A Flax module with the two keyword arguments that our layers and networks share.
+
+    Attributes:
+      dtype: The type to compute in. By default it is inferred from the input and the parameters,
+        as in Flax. Parameters are always created in float32.
+      kernel_init: The initialiser of the weight matrices. The default is Glorot uniform.
+    """
+
+    dtype: Dtype | None = field(default=None, kw_only=True)
+    kernel_init: Initializer = field(default=glorot, kw_only=True)
+
+    @property
+    def layer_options(self) -> dict[str, Any]:
+        """The keyword arguments that hand both on to an inner layer."""
+        return {"dtype": self.dtype, "kernel_init": self.kernel_init}
+
+
+class Dense(Layer):
+    """A dense layer, from `[..., inputs]` to `[..., features]`.
+
+    Attributes:
+      features: The number of outputs.
+      bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
     """
 
     features: int
-    width: int
-    padding: Literal["valid", "same"] = "valid"
+    bias_init: Initializer = field(default=zeros, kw_only=True)
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = weights(self, "kernel", glorot, self.width, x.shape[-1], self.features)
-        bias = weights(self, "bias", zeros, self.features)
-        if self.padding == "same":
-            x = jnp.pad(x, ((0, 0), ((self.width - 1) // 2, self.width // 2), (0, 0)))
-        steps = x.shape[1] - self.width + 1
-        patches = jnp.concatenate([x[:, i : i + steps] for i in range(self.width)], axis=-1)
-        return affine(patches, kernel.reshape(-1, self.features), bias)
+        kernel = make_param(self, "kernel", self.kernel_init, x.shape[-1], self.features)
+        bias = make_param(self, "bias", self.bias_init, self.features)
+        return affine(*promote_dtype(x, kernel, bias, dtype=self.dtype))
 
 
-def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
-    rows = x.reshape(-1, x.shape[-1]) @ kernel + bias
-    return rows.reshape(*x.shape[:-1], -1)
+class Conv(Layer):
+    """A convolution over time, with the parameters and the results of a one-dimensional `nn.Conv`.
+
+    It is one matrix product over shifted slices. XLA's convolution is many times slower on a CPU
+    inside a loop, and turns into a grouped convolution under `vmap`.
+
+    Attributes:
+      features: The number of output channels.
+      width: The number of time steps in the kernel.
+      padding: "valid" for none, "same" for one output for every `strides` inputs, or "causal" for
+        padding at the start only. Capitals work too.
+      strides: The number of time steps from one output to the next.
+      kernel_dilation: The number of time steps from one tap of the kernel to the next.
+      use_bias: Whether to add a bias.
+      bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
+    """
+
+    features: int
+    width: int | Sequence[int]
+    padding: str = "valid"
+    strides: int | Sequence[int] = field(default=1, kw_only=True)
+    kernel_dilation: int | Sequence[int] = field(default=1, kw_only=True)
+    use_bias: bool = field(default=True, kw_only=True)
+    bias_init: Initializer = field(default=zeros, kw_only=True)
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """Convolves `x [..., time, inputs]`, and returns `[..., output steps, features]`."""
+        width, stride, dilation = (
+            _positive_size(name, getattr(self, name))
+            for name in ("width", "strides", "kernel_dilation")
+        )
+        kernel = make_param(self, "kernel", self.kernel_init, width, x.shape[-1], self.features)
+        bias = make_param(self, "bias", self.bias_init, self.features) if self.use_bias else None
+        x, kernel, bias = promote_dtype(x, kernel, bias, dtype=self.dtype)
+        span = dilation * (width - 1) + 1
+        if any(edges := _time_padding(self.padding, x.shape[-2], span, stride)):
+            x = jnp.pad(x, [*[(0, 0)] * (x.ndim - 2), edges, (0, 0)])
+        if (starts := x.shape[-2] - span + 1) < 1:
+            raise ValueError(
+                f"Conv's kernel spans {span} time steps, but its input has {x.shape[-2]}. Use a "
+                'longer window or padding="same".'
+            )
+        taps = [
+            jax.lax.slice_in_dim(x, offset, offset + starts, stride, axis=x.ndim - 2)
+            for offset in range(0, span, dilation)
+        ]
+        return affine(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, self.features), bias)
+
+
+def _positive_size(name: str, value: int | Sequence[int]) -> int:
+    """Accepts `3` and `(3,)`, as `nn.Conv` does."""
+    sizes = np.ravel(value)
+    if len(sizes) != 1 or sizes[0] < 1:
+        raise ValueError(f"Conv's {name} is {value}, but must be one whole number above 0.")
+    return int(sizes[0])
+
+
+def _time_padding(padding: str, steps: int, span: int, stride: int) -> tuple[int, int]:
+    """The number of zeros before and after `steps` time steps."""
+    total = max(0, (steps - 1) // stride * stride + span - steps)
+    edges = {"valid": (0, 0), "same": (total // 2, total - total // 2), "causal": (span - 1, 0)}
+    if (name := str(padding).lower()) not in edges:
+        raise ValueError(f"Conv's padding is {padding!r}. Choose from {', '.join(edges)}.")
+    return edges[name]
+
+
+def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+    """`x @ kernel + bias`, as one two-dimensional product."""
+    rows = x.reshape(-1, x.shape[-1]) @ kernel
+    return (rows if bias is None else rows + bias).reshape(*x.shape[:-1], -1)
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """Halves the time axis of `[batch, time, features]`, dropping an odd last step."""
+    """Takes the larger of each two time steps.
+
+    Args:
+      x: `[batch, time, features]`. An odd last step is dropped.
+
+    Returns:
+      `[batch, time // 2, features]`.
+    """
     pairs = x[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2 * x.shape[2])
     first, second = jnp.split(pairs, 2, axis=-1)
     return jnp.where(first >= second, first, second)

@@ -1,4 +1,4 @@
-"""AHDAN: a 1D CNN, a GRU and attention, joined by window statistics at the classifier."""
+"""AHDAN: a 1D CNN, a GRU and attention, joined by the window's statistics at the classifier."""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -9,23 +9,26 @@ import jax
 from jaxhar.features.batch import Batch, Streams, time_mean, zero_padding
 from jaxhar.features.waves import window_features
 from jaxhar.layers.attention import AdditiveAttention
-from jaxhar.layers.dense import Conv, Dense, max_pool
+from jaxhar.layers.dense import Conv, max_pool
+from jaxhar.layers.norm import Dropout
 from jaxhar.layers.recurrent import Recurrent
-from jaxhar.layers.regularisers import Dropout
-from jaxhar.models.network import Network, check_dropout, require_steps, row_as_sequence
+from jaxhar.models.adapter import BatchAdapter
+from jaxhar.models.network import Mask, Network, check_dropout, require_steps, row_as_sequence
 from jaxhar.models.preprocessing import preprocessing, scaling
 from jaxhar.models.stages import Gradient, Map, Recipe, State, Training
 from jaxhar.models.task import Task
 
 _STATISTICS = "statistics"
-_CONVOLUTIONS = {"first_conv": 5, "second_conv": 3}
+_CONV_WIDTHS = {"first_conv": 5, "second_conv": 3}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The config keys `model.<field>`."""
+
     cnn_units: int = 64
     gru_units: int = 64
-    cnn_epochs: int = 10  # The GRU's, in which the whole network trains, are `train.epochs`.
+    cnn_epochs: int = 10  # The CNN trains alone for these, before the whole network's epochs.
     dropout: float = 0.3
     maskable: ClassVar = ("cnn_units", "gru_units")
 
@@ -33,68 +36,92 @@ class Settings:
         check_dropout(self.dropout)
 
 
-class Cnn(Network):
-    """The first phase: the convolutions under a head of their own."""
+class AhdanCnn(Network):
+    """AHDAN's first phase of training: its convolutions under a temporary classifier."""
 
-    cnn_units: int
+    cnn_units: int = Settings.cnn_units
     maskable: ClassVar[tuple[str, ...]] = ("cnn_units",)
-    shares_batches: ClassVar[bool] = True
+    small_products: ClassVar[bool] = True
 
     @nn.compact
-    def __call__(self, batch: Batch, train: bool) -> jax.Array:
-        return Dense(self.classes, name="head")(time_mean(*self.convolved(batch)))
+    def __call__(self, x: jax.Array, train: bool = False, mask: Mask = None) -> jax.Array:
+        return self.logits(time_mean(*self.convolve(x, mask)), "head")
 
     @nn.nowrap
-    def convolved(self, batch: Batch) -> tuple[jax.Array, jax.Array | None]:
-        x, mask = batch.streams[self.stream], batch.time_mask(self.stream)
-        require_steps(x.shape[1], 2 ** len(_CONVOLUTIONS))
-        for name, width in _CONVOLUTIONS.items():
-            x = nn.relu(max_pool(Conv(self.cnn_units, width, "same", name=name)(x)))
+    def convolve(self, x: jax.Array, mask: Mask) -> tuple[jax.Array, Mask]:
+        """Returns `[batch, time // 4, cnn_units]` and its mask."""
+        require_steps(x.shape[1], 2 ** len(_CONV_WIDTHS))
+        for name, width in _CONV_WIDTHS.items():
+            conv = Conv(self.cnn_units, width, "same", name=name, **self.layer_options)
+            x = nn.relu(max_pool(conv(zero_padding(x, mask))))
             mask = None if mask is None else mask[:, :-1:2]
-            x = zero_padding(x, mask)
-        return x, mask
+        return zero_padding(x, mask), mask
 
 
-class Ahdan(Cnn):
-    gru_units: int
-    dropout: float
+class Ahdan(AhdanCnn):
+    """The whole AHDAN network.
+
+    Attributes:
+      cnn_units: The channels of both convolutions.
+      gru_units: The size of the GRU.
+      dropout: The dropout rate on both inputs of the classifier.
+    """
+
+    gru_units: int = Settings.gru_units
+    dropout: float = Settings.dropout
     maskable: ClassVar[tuple[str, ...]] = Settings.maskable
 
     @nn.compact
-    def __call__(self, batch: Batch, train: bool) -> jax.Array:
-        x, mask = jax.tree.map(lambda part: part.swapaxes(0, 1), self.convolved(batch))
-        states = Recurrent("gru", self.gru_units, name="recurrent_0")(x, mask)
-        parts = {
-            "from_context": AdditiveAttention(name="attention")(states, mask),
-            "from_statistics": batch.streams[_STATISTICS],
-        }
-        # One dense layer over both, kept in two so that the context's width can be masked.
-        first, second = (
-            Dense(self.classes, name=name)(Dropout(self.dropout)(part, batch, train))
-            for name, part in parts.items()
-        )
-        return first + second
+    def __call__(
+        self,
+        x: jax.Array,
+        train: bool = False,
+        mask: Mask = None,
+        statistics: jax.Array | None = None,
+    ) -> jax.Array:
+        """Classifies windows.
+
+        Args:
+          x: `[batch, time, channels]`, standardised.
+          train: Whether to apply dropout.
+          mask: `[batch, time]`, true at real time steps.
+          statistics: `[batch, features]`, a summary of each window. By default it is computed from
+            `x`. The recipe computes it only once, and standardises it.
+
+        Returns:
+          Logits `[batch, classes]`.
+        """
+        if statistics is None:
+            statistics = window_features(zero_padding(x, mask), mask)
+        x, mask = self.convolve(x, mask)
+        states = Recurrent("gru", self.gru_units, name="recurrent_0", **self.layer_options)(x, mask)
+        context = AdditiveAttention(name="attention", **self.layer_options)(states, mask)
+        # This is one dense layer over both. It is split so that the context's width can be masked.
+        logits = self.logits(Dropout(self.dropout)(context, train), "from_context")
+        return logits + self.logits(Dropout(self.dropout)(statistics, train), "from_statistics")
 
 
 @dataclass(frozen=True)
-class _Statistics:
+class _WindowStatistics:
     stream: str
 
-    def __call__(self, _: State, batch: Batch) -> Streams:
-        """A single row is a set of statistics already."""
+    def __call__(self, state: State, batch: Batch) -> Streams:
+        """A window of a single row is taken to be a set of statistics already."""
         x, mask = batch.streams[self.stream], batch.time_mask(self.stream)
         return {_STATISTICS: x[:, 0] if x.shape[1] == 1 else window_features(x, mask)}
 
 
 def recipe(task: Task, settings: Settings, training: Training) -> Recipe:
-    stream = task.only_stream()
-    cnn = Cnn(stream, len(task.classes), settings.cnn_units)
-    whole = Ahdan(stream, cnn.classes, cnn.cnn_units, settings.gru_units, settings.dropout)
+    """Computes the statistics, trains the CNN alone, and then trains the whole network."""
+    stream, classes = task.only_stream(), len(task.classes)
+    cnn = BatchAdapter(AhdanCnn(classes, settings.cnn_units), stream)
+    whole = Ahdan(classes, settings.cnn_units, settings.gru_units, settings.dropout)
+    network = BatchAdapter(whole, stream, (("statistics", _STATISTICS),))
     return (
         *preprocessing(task),
-        Map(_STATISTICS, _Statistics(stream)),
+        Map(_STATISTICS, _WindowStatistics(stream)),
         scaling(_STATISTICS),
         *row_as_sequence(task),
         Gradient("cnn", cnn, replace(training, epochs=settings.cnn_epochs, keep="last"), None),
-        Gradient("network", whole, training, start_from="cnn"),
+        Gradient("network", network, training, start_from="cnn"),
     )

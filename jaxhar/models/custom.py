@@ -13,7 +13,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import field, fields
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -27,7 +27,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.core.files import user_path
 from jaxhar.core.plugins import plugin_error
 from jaxhar.features.batch import Batch
-from jaxhar.layers.regularisers import BatchNorm, Dropout
+from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.network import Network
 from jaxhar.models.task import Task
 
@@ -215,14 +215,14 @@ def _imported_names(content: bytes, package: str) -> Iterator[str]:
             yield from itertools.accumulate(parts, "{}.{}".format)
 
 
-def module_class(file: ModuleType) -> type[nn.Module]:
-    """The file's Flax module that has a field for the number of classes; `Model` if several do."""
+def find_model_class(file: ModuleType) -> type[nn.Module]:
+    """Returns the file's Flax module with a field for the classes. Of several, `Model` is taken."""
     found = {
-        name: kind
-        for name, kind in inspect.getmembers(file, inspect.isclass)
-        if issubclass(kind, nn.Module)
-        and kind.__module__ == file.__name__
-        and any(field.name in CLASS_FIELDS for field in fields(kind))
+        name: member
+        for name, member in inspect.getmembers(file, inspect.isclass)
+        if issubclass(member, nn.Module)
+        and member.__module__ == file.__name__
+        and any(declared.name in CLASS_FIELDS for declared in fields(member))
     }
     if len(found) != 1 and "Model" not in found:
         raise UserError(
@@ -232,29 +232,29 @@ def module_class(file: ModuleType) -> type[nn.Module]:
     return found.get("Model") or found.popitem()[1]
 
 
-def wrap(kind: type[nn.Module], settings: dict[str, Any], task: Task, path: Path) -> Network:
+def custom_network(
+    model: type[nn.Module], settings: dict[str, Any], task: Task, path: Path
+) -> BatchAdapter:
+    """Builds the user's module from its settings, as a network for a `Gradient` stage."""
     try:
-        module = kind(**settings)
+        module = model(**settings)
     except TypeError as error:
         raise UserError(f"{path}: {error}. Give every field but `classes` a default.") from error
-    return Own(task.only_stream(), len(task.classes), module, str(path))
+    return _CustomAdapter(module, task.only_stream(), classes=len(task.classes), file=str(path))
 
 
-class Own(Network):
-    """Calls `module` with the stream, or with the batch if its first argument is named `batch`."""
+class _CustomAdapter(BatchAdapter):
+    """Also checks the logits, and reports an error with its line in the user's file."""
 
-    module: nn.Module
-    file: str
+    classes: int = field(kw_only=True)
+    file: str = field(kw_only=True)
+
+    def setup(self) -> None:
+        """Shares no scope, because saved models hold these variables under the name `module`."""
 
     def __call__(self, batch: Batch, train: bool) -> jax.Array:
-        first, *rest = inspect.signature(self.module.__call__).parameters
-        modes = {"train": train, "training": train, "deterministic": not train}
-        mode = {name: modes[name] for name in rest if name in modes}
         try:
-            with nn.intercept_methods(functools.partial(_as_ours, batch)):
-                logits = self.module(
-                    batch if first == "batch" else batch.streams[self.stream], **mode
-                )
+            logits = super().__call__(batch, train)
         except UserError:
             raise
         except Exception as error:
@@ -266,24 +266,11 @@ class Own(Network):
             )
         return logits
 
-
-def _as_ours(batch: Batch, call: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
-    """Puts our batch norm and dropout in for Flax's, whose results depend on padding and devices.
-
-    Uses that ours do not cover, such as a mask or another axis, go to Flax's own.
-    """
-    layer = context.module
-    ours: Callable[[], nn.Module]
-    if type(layer) is nn.Dropout and not layer.broadcast_dims and layer.rate < 1:
-        flag, ours = "deterministic", functools.partial(Dropout, layer.rate)
-    elif type(layer) is nn.BatchNorm and layer.axis == -1:
-        settings = layer.momentum, layer.epsilon, layer.use_scale, layer.use_bias
-        flag, ours = "use_running_average", functools.partial(BatchNorm, *settings)
-    else:
-        return call(*args, **kwargs)
-    plain = context.method_name == "__call__" and len(args) in (1, 2) and kwargs.keys() <= {flag}
-    if not plain or len(args[0]) % len(batch.labels):
-        return call(*args, **kwargs)
-    x, frozen = args[0], args[1] if len(args) > 1 else kwargs.get(flag)
-    train = not nn.merge_param(flag, getattr(layer, flag), frozen)
-    return ours()(x.reshape(len(batch.labels), -1, x.shape[-1]), batch, train).reshape(x.shape)
+    @nn.nowrap
+    def offered_arguments(self, batch: Batch, train: bool) -> dict[str, Any]:
+        """An optional `mask` is left alone: it may be an attention mask, and saved models had none."""
+        offered = super().offered_arguments(batch, train)
+        mask = inspect.signature(self.module.__call__).parameters.get("mask")
+        if mask and mask.default is not mask.empty and not isinstance(self.module, Network):
+            del offered["mask"]
+        return offered

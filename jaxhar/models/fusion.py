@@ -1,4 +1,4 @@
-"""Recipes side by side, one a stream, and the stage that joins their answers."""
+"""Late fusion: one recipe on each stream, called a branch, and a stage that joins their logits."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,30 +9,74 @@ import jax.numpy as jnp
 
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.models.stages import LOGITS, Gradient, Recipe, Solve, Stage, State, Transform
-from jaxhar.numerics.fusion import fit_weights, product_rule, sum_rule
 
 RULES = ("weighted", "sum", "product")
-_OUTPUT = f"{LOGITS} of "
+_OUTPUT_PREFIX = f"{LOGITS} of "
+_MAX_WEIGHT = 4.0
+_SWEEPS, _BISECTIONS = 40, 20
+
+Groups = tuple[tuple[str, tuple[str, ...]], ...]  # Each group's suffix and its branches.
 
 
-def output(name: str) -> str:
-    """The stream for logits that are scored, under `name`, beside the recipe's answer."""
-    return _OUTPUT + name
+def sum_rule(log_probs: jax.Array) -> jax.Array:
+    """Sums the probabilities of `log_probs [branches, examples, classes]`, and returns logits."""
+    return jax.nn.logsumexp(log_probs, axis=0)
+
+
+def product_rule(log_probs: jax.Array, weights: jax.Array | float = 1.0) -> jax.Array:
+    """Multiplies the probabilities, each raised to its branch's weight, and returns logits."""
+    return (jnp.reshape(weights, (-1, 1, 1)) * log_probs).sum(axis=0)
+
+
+def fit_weights(log_probs: jax.Array, labels: jax.Array, example_weights: jax.Array) -> jax.Array:
+    """Fits the weights `w` of the product rule.
+
+    They minimise the summed cross-entropy plus `|w - 1|² / 2`, which keeps them near the plain
+    product where there are few examples. This cost is convex, so each weight in turn is found by
+    bisection on its derivative.
+
+    Args:
+      log_probs: `[branches, examples, classes]`.
+      labels: `[examples]`.
+      example_weights: `[examples]`, zero for padding.
+
+    Returns:
+      `[branches]`, each from 0 to 4.
+    """
+    targets = jax.nn.one_hot(labels, log_probs.shape[-1])
+
+    def fit_one(turn: jax.Array, weights: jax.Array) -> jax.Array:
+        index = turn % len(log_probs)
+
+        def bisect(step: jax.Array, weights: jax.Array) -> jax.Array:
+            errors = jax.nn.softmax(product_rule(log_probs, weights)) - targets
+            slope = (example_weights[:, None] * errors * log_probs[index]).sum()
+            slope = slope + weights[index] - 1
+            return weights.at[index].add(-jnp.sign(slope) * _MAX_WEIGHT / 2.0 ** (step + 2))
+
+        return jax.lax.fori_loop(0, _BISECTIONS, bisect, weights.at[index].set(_MAX_WEIGHT / 2))
+
+    return jax.lax.fori_loop(0, _SWEEPS * len(log_probs), fit_one, jnp.ones(len(log_probs)))
+
+
+def output_stream(name: str) -> str:
+    """Names a stream of logits that is scored, as `name`, beside the recipe's own prediction."""
+    return _OUTPUT_PREFIX + name
 
 
 def outputs(streams: Mapping[str, Any]) -> dict[str, Any]:
-    """The streams that `output` has named, by those names."""
-    named = (name for name in streams if name.startswith(_OUTPUT))
-    return {name.removeprefix(_OUTPUT): streams[name] for name in named}
+    """Returns the streams that `output_stream` has named, by the names given to it."""
+    named = (name for name in streams if name.startswith(_OUTPUT_PREFIX))
+    return {name.removeprefix(_OUTPUT_PREFIX): streams[name] for name in named}
 
 
-def branch(recipe: Recipe, name: str) -> Recipe:
-    """The recipe with its stages named after `name`, and its answer in `output(name)`."""
+def as_branch(recipe: Recipe, name: str) -> Recipe:
+    """Puts `name` before the names of the stages, and sends the logits to `output_stream(name)`."""
 
     def renamed(stage: Stage) -> Stage:
         changes: dict[str, Any] = {"name": f"{name}_{stage.name}"}
         if isinstance(stage, Gradient | Solve) and stage.output == LOGITS:
-            changes["output"] = output(name)
+            changes["output"] = output_stream(name)
         if isinstance(stage, Gradient) and stage.start_from:
             changes["start_from"] = f"{name}_{stage.start_from}"
         return replace(stage, **changes)
@@ -40,54 +84,58 @@ def branch(recipe: Recipe, name: str) -> Recipe:
     return tuple(map(renamed, recipe))
 
 
-def fusion(sets: Mapping[str, tuple[str, ...]], rule: str) -> Transform:
-    """Joins each set of branches by every rule, in `output(rule + the set's key)`.
+def fusion_stage(groups: Mapping[str, tuple[str, ...]], rule: str) -> Transform:
+    """Returns the stage that fuses each group of branches, into `output_stream(rule + suffix)`.
 
-    The answer is that of the set whose key is empty, under `rule`. Weights are fitted, on
-    validation examples, only if that is `weighted`.
+    Args:
+      groups: The names of the branches to fuse, by a suffix for the results. The group with the
+        empty suffix gives the recipe's prediction.
+      rule: The one of `RULES` that gives the prediction. The sum and the product are always scored.
+        Weights are fitted, on the validation examples, only if this is "weighted".
     """
-    joined = tuple((key, own) for key, own in sets.items() if len(own) > 1)
-    weighted = joined if rule == "weighted" else ()
-    answer = rule if len(sets[""]) > 1 else sets[""][0]
+    fused = tuple((suffix, names) for suffix, names in groups.items() if len(names) > 1)
+    weighted = fused if rule == "weighted" else ()
+    prediction = rule if len(groups[""]) > 1 else groups[""][0]
     on: Any = "validation" if weighted else "train"
-    return Transform("fusion", _Weighing(weighted), _Joining(joined, answer), on)
+    return Transform("fusion", _FitWeights(weighted), _Fuse(fused, prediction), on)
 
 
-def _answers(batch: Batch, branches: tuple[str, ...]) -> jax.Array:
-    return jax.nn.log_softmax(jnp.stack([batch.streams[output(name)] for name in branches]))
+def _log_probs(batch: Batch, branches: tuple[str, ...]) -> jax.Array:
+    return jax.nn.log_softmax(jnp.stack([batch.streams[output_stream(name)] for name in branches]))
 
 
 @dataclass(frozen=True)
-class _Weighing:
-    sets: tuple[tuple[str, tuple[str, ...]], ...]
+class _FitWeights:
+    groups: Groups
 
     def __call__(self, batch: Batch) -> State:
         return {
-            f"weighted{key}": fit_weights(_answers(batch, own), batch.labels, batch.weights)
-            for key, own in self.sets
+            f"weighted{suffix}": fit_weights(_log_probs(batch, names), batch.labels, batch.weights)
+            for suffix, names in self.groups
         }
 
     def describe(self, state: State) -> dict[str, Any]:
+        """The fitted weights, for the run's metrics."""
         return {
-            f"weights{key}": {
+            f"weights{suffix}": {
                 name: round(float(weight), 3)
-                for name, weight in zip(own, state[f"weighted{key}"], strict=True)
+                for name, weight in zip(names, state[f"weighted{suffix}"], strict=True)
             }
-            for key, own in self.sets
+            for suffix, names in self.groups
         }
 
 
 @dataclass(frozen=True)
-class _Joining:
-    sets: tuple[tuple[str, tuple[str, ...]], ...]
-    answer: str
+class _Fuse:
+    groups: Groups
+    prediction: str  # The output that is copied to `LOGITS`.
 
     def __call__(self, state: State, batch: Batch) -> Streams:
         fused = {}
-        for key, branches in self.sets:
-            answers = _answers(batch, branches)
-            fused[output(f"sum{key}")] = sum_rule(answers)
-            fused[output(f"product{key}")] = product_rule(answers)
-            if (name := f"weighted{key}") in state:
-                fused[output(name)] = product_rule(answers, state[name])
-        return {**fused, LOGITS: (batch.streams | fused)[output(self.answer)]}
+        for suffix, names in self.groups:
+            log_probs = _log_probs(batch, names)
+            fused[output_stream(f"sum{suffix}")] = sum_rule(log_probs)
+            fused[output_stream(f"product{suffix}")] = product_rule(log_probs)
+            if (name := f"weighted{suffix}") in state:
+                fused[output_stream(name)] = product_rule(log_probs, state[name])
+        return {**fused, LOGITS: (batch.streams | fused)[output_stream(self.prediction)]}

@@ -1,33 +1,47 @@
-"""Models by name or by path.
+"""Finds a model by its name or its file, and builds its recipe.
 
-A model is a Flax module, whose fields are its settings, or a Python module with a `Settings`
-dataclass and `recipe(task, settings, training)`.
+A model is either a Flax module, whose fields are its settings, or a Python module with a `Settings`
+dataclass and a function `recipe(task, settings, training)`.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
-import flax.linen as nn
-
 from jaxhar.core.errors import UserError, suggestion
-from jaxhar.models import ahdan, baselines, cbam, custom, default, drtn, esn, parnet, two_stream
-from jaxhar.models.custom import custom_model_path
+from jaxhar.models import ahdan, baselines, cbam, default, drtn, esn, parnet, two_stream
+from jaxhar.models.adapter import BatchAdapter
+from jaxhar.models.custom import (
+    CLASS_FIELDS,
+    custom_model_path,
+    custom_network,
+    find_model_class,
+    load_model_file,
+)
 from jaxhar.models.network import row_as_sequence
 from jaxhar.models.preprocessing import preprocessing
 from jaxhar.models.stages import Gradient, Recipe, Training
 from jaxhar.models.task import Task
 
-MODELS: dict[str, type[nn.Module] | ModuleType] = {
+
+def _two_stream_recipe(task: Task, settings: two_stream.Settings, training: Training) -> Recipe:
+    """Lets the two-stream model use any other built-in model on a stream."""
+    others = (name for name in MODELS if name != "two_stream")
+    builders = {name: functools.partial(build_recipe, {"name": name}) for name in others}
+    return two_stream.recipe(task, settings, training, builders)
+
+
+MODELS: dict[str, Any] = {
     "parnet": parnet.ParNet,
     "cbam": cbam.Cbam,
     "ahdan": ahdan,
     "drtn": drtn,
     "default": default,
     "esn": esn,
-    "two_stream": two_stream,
+    "two_stream": SimpleNamespace(Settings=two_stream.Settings, recipe=_two_stream_recipe),
     "mlp": baselines.Mlp,
     "cnn": baselines.Cnn,
     "lstm": baselines.Lstm,
@@ -39,58 +53,70 @@ MODELS: dict[str, type[nn.Module] | ModuleType] = {
     "cnn_esn": baselines.CnnEsn,
     "dual_cnn_esn": parnet.DualStream,
 }
-_FROM_THE_TASK = ("stream", *custom.CLASS_FIELDS)
-
-
-def model_source(name: str) -> bytes:
-    """A user's file as it is now; empty for a built-in model."""
-    path = custom_model_path(name)
-    return path.read_bytes() if path else b""
 
 
 def short_name(name: str) -> str:
+    """A built-in name as it is, or a file's name without its folder and suffix."""
     return Path(name).stem
 
 
 def default_settings(name: str) -> dict[str, Any]:
-    """The fields whose defaults a config can hold."""
-    model = _find(name)
-    declared = fields(model.Settings if isinstance(model, ModuleType) else model)
-    plain = {field.name: field.default for field in declared if _is_plain(field.default)}
-    return {key: value for key, value in plain.items() if key not in _FROM_THE_TASK}
+    """Returns the model's config keys, without `model.`, and their defaults."""
+    return {
+        field.name: field.default
+        for field in fields(_settings_class(_find_model(name)))
+        if _fits_in_a_config(field.default) and field.name not in ("stream", *CLASS_FIELDS)
+    }
 
 
 def width_settings(name: str) -> tuple[str, ...]:
-    """The settings at which a narrow model can train as a masked member of a wide one."""
-    model = MODELS.get(name)
-    return getattr(model.Settings if isinstance(model, ModuleType) else model, "maskable", ())
+    """Returns the settings in which a narrow model can train as a masked copy of a wide one."""
+    return getattr(_settings_class(MODELS[name]), "maskable", ()) if name in MODELS else ()
 
 
 def build_recipe(section: Mapping[str, Any], task: Task, training: Training) -> Recipe:
-    """The recipe for a config's `model` section: a `name` and settings."""
+    """Builds the stages that lead from raw windows to logits.
+
+    Args:
+      section: A config's `model` section: `name`, and any of that model's settings.
+      task: The input streams and the classes.
+      training: How the recipe's networks train, if it has any.
+
+    Returns:
+      The stages, in order.
+    """
     settings = {k: tuple(v) if isinstance(v, list) else v for k, v in section.items()}
     name = str(settings.pop("name"))
-    model = _find(name)
-    if isinstance(model, ModuleType):
+    model = _find_model(name)
+    if not isinstance(model, type):
         return model.recipe(task, model.Settings(**settings), training)
-    given = {"stream": task.only_stream(), **dict.fromkeys(custom.CLASS_FIELDS, len(task.classes))}
-    settings |= {field.name: given[field.name] for field in fields(model) if field.name in given}
+    stream, declared = task.only_stream(), {field.name for field in fields(model)}
+    from_task = {"stream": stream, **dict.fromkeys(CLASS_FIELDS, len(task.classes))}
+    settings |= {key: value for key, value in from_task.items() if key in declared}
     path = custom_model_path(name)
-    network = custom.wrap(model, settings, task, path) if path else model(**settings)
+    if path:
+        network = custom_network(model, settings, task, path)
+    else:
+        network = BatchAdapter(model(**settings), stream)
     before = *preprocessing(task), *(() if path else row_as_sequence(task))
     return (*before, Gradient("network", network, training))
 
 
-def _find(name: str) -> type[nn.Module] | ModuleType:
+def _find_model(name: str) -> Any:
+    """Returns a Flax module class, or an object with `Settings` and `recipe`."""
     if path := custom_model_path(name):
-        file = custom.load_model_file(path)
-        return file if hasattr(file, "recipe") else custom.module_class(file)
+        file = load_model_file(path)
+        return file if hasattr(file, "recipe") else find_model_class(file)
     if name not in MODELS:
         raise UserError(f"model.name: no model is called {name!r}. {suggestion(name, [*MODELS])}")
     return MODELS[name]
 
 
-def _is_plain(value: Any) -> bool:
+def _settings_class(model: Any) -> Any:
+    return model if isinstance(model, type) else model.Settings
+
+
+def _fits_in_a_config(value: Any) -> bool:
     if isinstance(value, tuple):
         return bool(value) and all(isinstance(item, int | float) for item in value)
     return isinstance(value, int | float | str)

@@ -1,54 +1,66 @@
-"""The four kinds of stage that a recipe is made of. They describe; the engine runs them.
+"""The four kinds of stage that a recipe is made of. They describe work, and the engine runs it.
 
-A stage has a state, a tree of arrays that each member fits for itself, and a pure
-`apply(state, batch)` that returns the streams it adds or replaces.
+A recipe is a tuple of stages. Each stage has a state, which is a tree of arrays that every member
+fits for itself, and a pure `apply(state, batch)` that returns the streams it adds or replaces.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import optax
+from flax.traverse_util import flatten_dict
 
+from jaxhar.core.errors import UserError
 from jaxhar.features.batch import Batch, Streams
+from jaxhar.layers.dense import DRAWS, HostDraw
+from jaxhar.models.adapter import BatchAdapter
 
 LOGITS = "logits"  # The stream that a recipe must end with, `[batch, classes]`.
 DTYPES = ("float32", "bfloat16")
 
 State = dict[str, Any]
-Hyper = Mapping[str, Any]
+Hyper = Mapping[str, Any]  # The hyperparameters in which members of one population may differ.
 Apply = Callable[[State, Batch], Streams]
 
 
 class Blockwise(ABC):
-    """A transform's `fit` that needs only a summary of each block, never all examples at once."""
+    """A `Transform.fit` that summarises a block of examples at a time, and so needs little memory."""
 
     @abstractmethod
     def part(self, batch: Batch) -> Any:
-        """Arrays `[1, ...]` that sum up a block, which may hold only padding."""
+        """Summarises one block, which may hold only padding, in arrays `[1, ...]`."""
 
     @abstractmethod
     def join(self, parts: Any) -> State:
-        """The state, from all blocks' parts end to end."""
+        """Computes the state from the concatenated summaries of all blocks."""
 
     def __call__(self, batch: Batch) -> State:
         return self.join(self.part(batch))
 
 
 class Standardising(ABC):
-    """An `apply` that can say at what level and scale it expects a stream."""
+    """An `apply` that knows a stream's typical values, from which export makes its test inputs."""
 
     @abstractmethod
     def moments(self, state: State, stream: str) -> State | None:
-        """A `mean` and a `scale`, which begin with the stream's channels; None if it has none."""
+        """Returns a `mean` and a `scale` that start with the stream's channels, or None."""
 
 
 @dataclass(frozen=True)
 class Transform:
-    """Fitted in one pass over a member's examples, and cheap enough to apply in every step."""
+    """A stage that is fitted in one pass, and is cheap enough to apply in every training step.
+
+    Attributes:
+      name: The stage's name, under which its state is stored.
+      fit: Computes the state from a batch of all the member's examples.
+      apply: `apply(state, batch)` returns the streams to add or replace.
+      on: Whether it is fitted on the training or on the validation examples.
+    """
 
     name: str
     fit: Callable[[Batch], State]
@@ -58,51 +70,95 @@ class Transform:
 
 @dataclass(frozen=True)
 class Map:
-    """Frozen, so computed once for each example. `init` draws its state from a member's key.
+    """A stage that does not learn, so that its output is computed only once for each example.
 
-    `init` is given `sample` of the member's training examples, or with none a batch of zeros.
+    Attributes:
+      name: The stage's name, under which its state is stored.
+      apply: `apply(state, batch)` returns the streams to add or replace.
+      init: `init(key, batch, hyper)` draws the state, such as a reservoir, from a member's key.
+      hyper: Names and values for `init`. A member may override them as `<stage>.<name>`.
+      sample: How many of the member's training examples `init` gets. With 0 it gets zeros.
+      cached: Whether to keep the output. That does not pay if only a `Solve` reads it.
     """
 
     name: str
     apply: Apply
     init: Callable[[jax.Array, Batch, Hyper], State] | None = None
-    hyper: tuple[tuple[str, float], ...] = ()  # For `init`; a member may set `<stage>.<name>`.
+    hyper: tuple[tuple[str, float], ...] = ()
     sample: int = 0
-    cached: bool = True  # Not worth it where only a solve reads the output.
+    cached: bool = True
 
 
 @dataclass(frozen=True)
 class Training:
-    """A member may set its own `<stage>.<field>`, but for those that shape the program."""
+    """How a network trains. The fields are the config keys `train.<field>`.
+
+    Attributes:
+      epochs: The number of passes over the training examples.
+      batch_size: The examples in a step, over all devices.
+      learning_rate: The rate in the first epoch.
+      optimizer: The optimizer's name.
+      keep: Which epoch's weights to keep: the "best" on validation, or the "last".
+      decay: The fraction of the learning rate that is lost, linearly, over the epochs.
+      validate: Whether to validate after each epoch. If not, the last epoch is kept.
+      dtype: The type that training steps compute in, one of `DTYPES`. Parameters, statistics and
+        the loss are always float32, and so are validation, prediction and export.
+    """
 
     epochs: int = 100
-    batch_size: int = 32  # Over all devices.
+    batch_size: int = 32
     learning_rate: float = 1e-4
     optimizer: str = "adam"
-    keep: str = "best"  # Which epoch: "best" on validation, or "last".
-    decay: float = 0.0  # The share of the learning rate that it loses evenly over the epochs.
-    validate: bool = True  # After each epoch; without that the last is kept.
-    dtype: str = "float32"  # Of the arithmetic in training steps; one of `DTYPES`.
+    keep: str = "best"
+    decay: float = 0.0
+    validate: bool = True
+    dtype: str = "float32"
+
+
+# Members may differ in these fields of `Training`. The others shape the compiled program.
+_MEMBER_FIELDS = ("epochs", "learning_rate", "decay", "keep")
 
 
 def cross_entropy(logits: jax.Array, batch: Batch) -> jax.Array:
+    """Returns each example's loss `[batch]`, for `logits [batch, classes]`."""
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
 
 
 @dataclass(frozen=True)
 class Gradient:
-    """Trains `network(batch, train) -> [batch, classes]` by gradient descent.
+    """A stage that trains a network by gradient descent.
 
-    A member may set smaller `<stage>.widths`, and then learns what that network would.
+    A member may set smaller `<stage>.widths`, and then learns what that narrower network would.
+
+    Attributes:
+      name: The stage's name, under which its variables are stored.
+      network: A Flax module whose `__call__(batch, train)` returns logits `[batch, classes]`.
+        `BatchAdapter` makes one from a module that takes plain arrays.
+      training: The epochs, the learning rate and so on.
+      output: The stream that gets the logits. None for a stage that only prepares a later one.
+      loss: `loss(logits, batch)` returns one value for each example.
+      trainable: The names of the network's top-level layers that train. If empty, all do.
+      start_from: An earlier stage, from which layers of the same name take their first weights.
     """
 
     name: str
     network: nn.Module
     training: Training
-    output: str | None = LOGITS  # None for a phase that only prepares a later one.
-    loss: Callable[[jax.Array, Batch], jax.Array] = cross_entropy  # One value an example.
-    trainable: tuple[str, ...] = ()  # Names of the network's own layers; empty for all.
-    start_from: str | None = None  # An earlier stage, whose layers of the same name carry over.
+    output: str | None = LOGITS
+    loss: Callable[[jax.Array, Batch], jax.Array] = cross_entropy
+    trainable: tuple[str, ...] = ()
+    start_from: str | None = None
+
+    def __post_init__(self) -> None:
+        dtype = self.training.dtype
+        if isinstance(self.network, BatchAdapter):
+            object.__setattr__(self, "network", self.network.clone(train_dtype=dtype))
+        elif dtype != "float32":
+            raise UserError(
+                f"train.dtype is {dtype}, but the network of the stage {self.name!r} is not in a "
+                "BatchAdapter, which is what applies that type. Wrap it as "
+                "jaxhar.models.adapter.BatchAdapter(network, stream), or set train.dtype=float32."
+            )
 
     def apply(self, state: State, batch: Batch) -> Streams:
         if self.output is None:
@@ -112,15 +168,23 @@ class Gradient:
 
 @dataclass(frozen=True)
 class Solve:
-    """A ridge classifier on `stream [batch, features]`. A member may set `<stage>.penalties`."""
+    """A stage that fits a ridge classifier in closed form.
+
+    Attributes:
+      name: The stage's name, under which its state is stored.
+      stream: The stream of features, `[batch, features]`.
+      classes: The number of classes.
+      penalties: The ridge penalties to choose from. A member may set `<stage>.penalties`.
+      output: The stream that gets the logits.
+      blocks: Returns the size and the weight of each block of features, in order. If it is given,
+        the engine scales the features by block before the solve.
+    """
 
     name: str
     stream: str
     classes: int
     penalties: tuple[float, ...]
     output: str = LOGITS
-    # Gives the size and weight of each block of features, in order. With it, the engine scales
-    # the features by block before the solve.
     blocks: Callable[[], Sequence[tuple[int, float]]] | None = None
 
     def apply(self, state: State, batch: Batch) -> Streams:
@@ -132,60 +196,103 @@ Stage = Transform | Map | Gradient | Solve
 Recipe = tuple[Stage, ...]
 
 
-def separate(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
-    """A recipe's shape, and its values that a member may set for itself.
+def predict(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> jax.Array:
+    """Classifies raw windows. It is a pure function, which `jax.jit` can trace.
 
-    Recipes of equal shape train as one population.
+    Args:
+      recipe: The stages.
+      state: One member's fitted state, by the name of the stage.
+      batch: The windows.
+
+    Returns:
+      Probabilities `[batch, classes]`.
     """
-    shapes = []
+    return jax.nn.softmax(apply_recipe(recipe, state, batch).streams[LOGITS])
+
+
+def apply_recipe(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> Batch:
+    """Applies the stages in turn, and returns the batch with all the streams that they add."""
+    for stage in recipe:
+        batch = batch.add(stage.apply(state.get(stage.name, {}), batch))
+    return batch
+
+
+def separate(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
+    """Splits a recipe into its structure and the hyperparameters that a member may set.
+
+    Returns:
+      The recipe without those values, and the values by `<stage>.<name>`. Recipes whose first
+      results are equal can train as one population.
+    """
+    stages = []
     hyper: dict[str, Any] = {}
     for stage in recipe:
-        shape, values = _separate_stage(stage)
-        shapes.append(shape)
+        structure, values = _separate_stage(stage)
+        stages.append(structure)
         hyper |= {f"{stage.name}.{name}": value for name, value in values.items()}
-    return tuple(shapes), hyper
+    return tuple(stages), hyper
 
 
 def _separate_stage(stage: Stage) -> tuple[Stage, dict[str, Any]]:
     match stage:
         case Map():
             return replace(stage, hyper=()), dict(stage.hyper)
-        case Gradient(training=own):
-            shape = Training(
-                batch_size=own.batch_size,
-                optimizer=own.optimizer,
-                validate=own.validate,
-                dtype=own.dtype,
-            )
-            names = "epochs", "learning_rate", "decay", "keep"
-            values = {name: getattr(own, name) for name in names}
-            return replace(stage, training=shape), values | {"widths": widths_of(stage.network)}
+        case Gradient(training=training):
+            values = {name: getattr(training, name) for name in _MEMBER_FIELDS}
+            shared = replace(training, **{name: getattr(Training, name) for name in values})
+            return replace(stage, training=shared), values | {"widths": widths_of(stage.network)}
         case Solve():
             return replace(stage, penalties=()), {"penalties": stage.penalties}
     return stage, {}
 
 
 def widths_of(network: nn.Module) -> dict[str, int]:
-    """The fields that its class names in `maskable`: there, added units of zeros do nothing."""
-    return {name: getattr(network, name) for name in getattr(network, "maskable", ())}
+    """Returns the fields that the network lists in `maskable`, with their values."""
+    module = _unwrap(network)
+    return {name: getattr(module, name) for name in getattr(module, "maskable", ())}
 
 
-def with_widths(network: nn.Module, widths: Mapping[str, int]) -> nn.Module:
-    """The same network at other values of the fields that `widths_of` lists."""
-    return network.clone(**widths)
+def with_widths(network: nn.Module, widths: Mapping[str, Any]) -> nn.Module:
+    """Returns the same network with other values for the fields that `widths_of` lists."""
+    module = _unwrap(network).clone(**widths)
+    return network.clone(module=module) if isinstance(network, BatchAdapter) else module
 
 
 def has_small_products(network: nn.Module) -> bool:
-    """Whether its matrix products are too small for XLA to spread over a CPU's cores."""
-    return getattr(network, "shares_batches", False)
+    """Whether the network's matrix products are too small for XLA to spread over a CPU's cores."""
+    return getattr(_unwrap(network), "small_products", False)
 
 
-def predict(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> jax.Array:
-    """Class probabilities `[batch, classes]` for raw windows. Pure."""
-    return jax.nn.softmax(apply_recipe(recipe, state, batch).streams[LOGITS])
+def _unwrap(network: nn.Module) -> nn.Module:
+    return network.module if isinstance(network, BatchAdapter) else network
 
 
-def apply_recipe(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> Batch:
-    for stage in recipe:
-        batch = batch.add(stage.apply(state.get(stage.name, {}), batch))
-    return batch
+class VariableSpecs(NamedTuple):
+    """A network's variables by their paths, which start with the collection."""
+
+    shapes: dict[tuple[str, ...], Any]
+    draws: dict[tuple[str, ...], HostDraw]  # For the parameters that NumPy can initialise.
+
+
+def variable_specs(network: nn.Module, example: Batch) -> VariableSpecs:
+    """Describes a network's variables for batches like `example`, without computing anything."""
+    leaves, structure = jax.tree.flatten(example)
+    inputs = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return _trace_variable_specs(network, structure, inputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _trace_variable_specs(network: nn.Module, structure: Any, inputs: tuple) -> VariableSpecs:
+    variables = jax.eval_shape(
+        lambda example: dict(network.init(jax.random.key(0), example, False, mutable=True)),
+        jax.tree.unflatten(structure, inputs),
+    )
+    draws = {
+        ("params", *path[:-1], path[-1].removesuffix("_draw")): draw
+        for path, draw in flatten_dict(variables.pop(DRAWS, {})).items()
+        if isinstance(draw, HostDraw)
+    }
+    shapes = {path: getattr(leaf, "shape", None) for path, leaf in flatten_dict(variables).items()}
+    # Under `nn.scan` or `nn.vmap` a parameter has more axes than its layer knows of.
+    draws = {path: draw for path, draw in draws.items() if shapes.get(path) == draw.shape}
+    return VariableSpecs(shapes, draws)
