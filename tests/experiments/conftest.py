@@ -1,4 +1,5 @@
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -28,6 +29,21 @@ def train_flags(workdir, table, settings):
 def train(workdir, table, settings):
     dispatch(train_flags(workdir, table, settings))
     return json.loads((workdir / "metrics.json").read_text())
+
+
+@contextmanager
+def without_figures():
+    """Replaces report.html, whose figures take longer to draw than a small run takes to train."""
+    page = "<div><b>{}</b> test macro F1</div>"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxhar.report.html.run_page", lambda run, config: page.format(run["test"]))
+        yield
+
+
+@pytest.fixture(scope="module")
+def plain_report():
+    with without_figures():
+        yield
 
 
 @pytest.fixture(scope="session")

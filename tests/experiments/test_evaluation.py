@@ -13,6 +13,8 @@ from jaxhar.experiments.evaluation import evaluate
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import wave_rows, write_table
 
+pytestmark = pytest.mark.usefixtures("plain_report")
+
 
 def best(result):
     return result["steps"]["best"]["test"]

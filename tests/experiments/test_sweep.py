@@ -22,6 +22,8 @@ from jaxhar.report.statistics import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, train, train_flags
 from tests.support import OWN_MODEL, wave_rows, write_table
 
+pytestmark = pytest.mark.usefixtures("plain_report")
+
 MLP = {"model.name": "mlp", "model.first_units": 6, "model.hidden_units": 6, "train.epochs": 3}
 SETTINGS = {"data.source": "table", "data.window": 16, "train.seeds": 2, **MLP}
 RATES = "train.learning_rate=0.00001,0.02"

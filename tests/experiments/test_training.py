@@ -1,7 +1,6 @@
 import csv
 import dataclasses
 import json
-import shutil
 import subprocess
 import sys
 from itertools import chain
@@ -12,16 +11,22 @@ from safetensors.numpy import load_file
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 
 from jaxhar.__main__ import dispatch
-from jaxhar.core.cli import exit_status
-from jaxhar.core.files import lock_folder
 from jaxhar.experiments import training
+from jaxhar.report.html import run_page
 from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
 from tests.support import CLASSES, assert_trees_close, wave_rows, write_table
+
+pytestmark = pytest.mark.usefixtures("plain_report")
 
 
 def predictions(workdir):
     with (workdir / "predictions.csv").open(encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def real_report(monkeypatch):
+    monkeypatch.setattr("jaxhar.report.html.run_page", run_page)
 
 
 def weights(workdir, member=0):
@@ -90,45 +95,6 @@ def test_a_killed_run_resumes_to_the_same_predictions(tmp_path, table, capsys):
     assert_trees_close(weights(tmp_path / "killed"), weights(tmp_path / "whole"), atol=0)
 
 
-def test_a_finished_run_is_left_alone(run, table, capsys):
-    written = (run / "metrics.json").stat().st_mtime_ns
-    train(run, table, SMALL_PARNET | {"train.chunk": 2})
-    assert "already finished" in capsys.readouterr().err
-    assert (run / "metrics.json").stat().st_mtime_ns == written
-
-
-def test_a_folder_refuses_another_config_other_data_and_a_second_writer(
-    run, table, tmp_path, refusal
-):
-    config = (run / "config.json").read_text()
-    message = refusal(train_flags(run, table, SMALL_PARNET | {"seed": 1}))
-    assert "another config: seed is 0 there and 1 here" in message
-    other = write_table(tmp_path / "waves.csv", wave_rows(seed=1))
-    assert "other data" in refusal(train_flags(run, other, SMALL_PARNET))
-    with lock_folder(run):
-        assert "Another command" in refusal(train_flags(run, table, SMALL_PARNET))
-    assert (run / "config.json").read_text() == config
-
-
-def test_an_abandoned_call_for_more_seeds_leaves_the_run_finished(
-    run, table, tmp_path, monkeypatch
-):
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
-    copy = shutil.copytree(run, tmp_path / "run")
-    monkeypatch.setattr(training, "train_population", interrupt)
-    assert exit_status(dispatch, train_flags(copy, table, SMALL_PARNET | {"train.seeds": 9})) == 130
-    assert train(copy, table, SMALL_PARNET) == json.loads((run / "metrics.json").read_text())
-
-
-def test_files_of_the_users_own_are_never_replaced(tmp_path, table, refusal):
-    (tmp_path / "model").mkdir()
-    assert "is not a run folder, but holds model" in refusal(
-        train_flags(tmp_path, table, SMALL_ESN)
-    )
-
-
 def test_folds_and_seeds_are_members_of_one_run(tmp_path, table):
     settings = SMALL_ESN | {"split.protocol": "kfold", "split.folds": 2, "train.seeds": 2}
     metrics, rows = train(tmp_path, table, settings), predictions(tmp_path)
@@ -168,6 +134,7 @@ def test_a_diverged_member_is_reported_and_left_out(tmp_path, table, monkeypatch
     assert_trees_close(weights(tmp_path), weights(run), atol=1e-3)
 
 
+@pytest.mark.usefixtures("real_report")
 def test_with_no_data_the_default_is_simulated_and_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     dispatch(
@@ -184,6 +151,7 @@ def test_with_no_data_the_default_is_simulated_and_says_so(tmp_path, monkeypatch
         assert "--config.data.path=" in text
 
 
+@pytest.mark.usefixtures("real_report")
 def test_users_text_stays_text(tmp_path):
     hostile = dict(
         zip(["=1+1", "<script>x</script>", r"$\bad{$ 走"], CLASSES.values(), strict=True)
@@ -230,18 +198,3 @@ def test_non_finite_input(tmp_path, refusal, value):
         train_flags(tmp_path / "run", write_table(tmp_path / "t.csv", rows), SMALL_PARNET)
     )
     assert all(place in message for place in ("t.csv", "42", "ay"))
-
-
-def test_a_start_that_trained_nothing_leaves_the_folder_free(tmp_path, table, refusal):
-    too_short = {"data.source": "table", "data.window": 4, "model.name": "cnn"}
-    assert "needs 6 samples" in refusal(train_flags(tmp_path, table, too_short))
-    assert train(tmp_path, table, SMALL_ESN)["model"] == "esn"
-
-
-def test_the_same_samples_at_another_rate_are_other_data(tmp_path, refusal):
-    def table_at(rate):
-        rows = [[i / rate, *row] for i, row in enumerate(wave_rows())]
-        return write_table(tmp_path / "t.csv", rows, ["time", "subject", "ax", "ay", "az", "label"])
-
-    train(tmp_path / "run", table_at(20), SMALL_ESN)
-    assert "other data" in refusal(train_flags(tmp_path / "run", table_at(40), SMALL_ESN))

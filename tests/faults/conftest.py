@@ -13,6 +13,7 @@ import pytest
 from jaxhar.__main__ import dispatch
 from jaxhar.core.cli import exit_status
 from jaxhar.core.files import DRAFT_PREFIX
+from tests.experiments.conftest import without_figures
 from tests.support import wave_rows, write_table
 
 # With four people to learn from, each member is refitted.
@@ -96,11 +97,8 @@ def snapshots_of(folder):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def plain_report():
-    """Drawing would take most of the time. This page still tells one run's from another's."""
-    with pytest.MonkeyPatch.context() as patch:
-        page = "<div><b>{}</b> test macro F1</div>"
-        patch.setattr("jaxhar.report.html.run_page", lambda run, config: page.format(run["test"]))
+def quick_report():
+    with without_figures():
         yield
 
 
