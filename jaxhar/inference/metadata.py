@@ -6,14 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.inference.model import (
     ModelFiles,
     dataclass_from_json,
     reporting_damage,
     safetensors_bytes,
 )
-from jaxhar.inference.novelty import TrainingProfile
+from jaxhar.inference.novelty import TrainingProfile, fit_statistics
+from jaxhar.inference.orientation import fit_correlations
 from jaxhar.inference.windows import WindowSpec
 from jaxhar.models.task import Task
 
@@ -26,7 +30,8 @@ class ModelMetadata:
 
     Attributes:
       source: The data source that read the training files, such as "table".
-      read_options: The fields of the `ReadOptions` with which it read them.
+      read_options: The fields of the `ReadOptions` with which it read them. A model of an
+        earlier release lacks those that were added since.
       notes: Notes to show beside any score, such as that the data was simulated.
       people: The people who trained or validated the member.
       window_spec: How the training examples were cut.
@@ -39,6 +44,21 @@ class ModelMetadata:
     people: Sequence[str]
     window_spec: WindowSpec
     profile: TrainingProfile
+
+
+def fit_profile(
+    inputs: Mapping[str, InputSpec], windows: Windows, groups: np.ndarray, people: bool
+) -> TrainingProfile:
+    """Summarises training windows.
+
+    Args:
+      inputs: The model's input streams.
+      windows: A sample of the training windows.
+      groups: Each window's group, `[windows]`. Groups are held out in turn to set the limit.
+      people: Whether the groups are people, as opposed to recordings of one person.
+    """
+    profile = fit_statistics(inputs, windows, groups, people)
+    return TrainingProfile(inputs, {**profile.arrays, **fit_correlations(profile, windows)})
 
 
 def metadata_files(by_member: Mapping[int | str, ModelMetadata]) -> dict[str, bytes]:
@@ -69,9 +89,10 @@ def load_metadata(folder: Path, member: int | str, task: Task) -> ModelMetadata:
     with reporting_damage(folder / _FILE):
         content = files.json(_FILE)
         entry = content["usages"][content["members"][str(member)]]
+        ReadOptions(**entry["reading"])  # Raises if one is invalid.
         metadata = ModelMetadata(
             source=entry["source"],
-            read_options=asdict(ReadOptions(**entry["reading"])),
+            read_options=entry["reading"],
             notes=list(entry["notes"]),
             people=list(entry["people"]),
             window_spec=dataclass_from_json(WindowSpec, entry["pace"]),

@@ -30,6 +30,7 @@ class Layout:
     first_row: int  # The index of the first line of data.
     width: int  # The usual number of cells in a row.
     numeric: frozenset[int]  # The columns that hold numbers or times.
+    filled_width: int  # `width` without the empty cells that a trailing separator makes.
 
 
 def split(line: str, separator: str) -> Row:
@@ -62,6 +63,8 @@ def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
     sample = body[len(body) // 2 :][-_SAMPLE_ROWS:]
     separator = {"tab": "\t", "space": SPACES}.get(separator, separator) or _separator(sample)
     rows = [split(line, separator) for line in sample]
+    if separator == SPACES and max(map(len, rows)) == 1 and _is_value(body[0].strip()):
+        separator = "\t"  # A single column, whose first cell may be a date with a space in it.
     numeric = _numeric_columns(rows)
     width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
     top, header, units, first_row = _find_header(lines, separator, numeric, width)
@@ -69,7 +72,10 @@ def find_layout(lines: Sequence[str], separator: str = "") -> Layout:
     decimal = decimal_mark(cells) if any("," in cell for cell in cells) else _decimal_point(cells)
     preamble = tuple(line.rstrip("\n") for line in lines[:top])
     width = max(width, len(without_empty_end(header)))
-    return Layout(separator, decimal, preamble, (*header,), (*units,), first_row, width, numeric)
+    filled_width = max(len(without_empty_end(row)) for row in (header, *rows))
+    return Layout(
+        separator, decimal, preamble, (*header,), (*units,), first_row, width, numeric, filled_width
+    )
 
 
 def _decimal_point(cells: Row) -> str:
@@ -161,11 +167,19 @@ def _header_among(
         return first, [], [], first
     index, header = headers[-1]
     after = [(later, row) for later, row in above if later > index][:1]
+    legend = (i for i, row in above if i > index and _is_legend(row, numeric, lines[i]))
+    first_row = max(legend, default=index) + 1
     if len(headers) > 1 and headers[-2][0] == index - 1 and _is_units(header):
-        return headers[-2][0], headers[-2][1], header, index + 1
+        return headers[-2][0], headers[-2][1], header, first_row
     if after and _is_units(after[0][1]):
-        return index, header, after[0][1], after[0][0] + 1
-    return index, header, [], index + 1
+        return index, header, after[0][1], max(first_row, after[0][0] + 1)
+    return index, header, [], first_row
+
+
+def _is_legend(row: Row, numeric: frozenset[int], line: str) -> bool:
+    """Whether a row under the header has no values, but text over a column of numbers."""
+    cells = [row[column] for column in numeric if column < len(row)]
+    return not (is_comment(line) or any(map(_is_value, cells)) or all(map(is_missing, cells)))
 
 
 def _is_header(row: Row, numeric: frozenset[int], width: int) -> bool:
