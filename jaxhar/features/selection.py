@@ -13,7 +13,7 @@ import jax.numpy as jnp
 FOLDS = 5
 
 
-class Path(NamedTuple):
+class Ranking(NamedTuple):
     order: jax.Array  # [features], as they were added.
     accuracies: jax.Array  # [features], after each addition.
 
@@ -27,17 +27,17 @@ class Path(NamedTuple):
         return jnp.argsort(self.order) < self.kept
 
 
-class _Rest(NamedTuple):
+class _Residuals(NamedTuple):
     """What the features chosen so far leave unexplained."""
 
-    gram: jax.Array  # [folds, features, frames, features, frames], outside the fold.
+    gram: jax.Array  # [folds, features, frames, features, frames], fit_weights the fold.
     cross: jax.Array  # [folds, features, frames, classes]
     x: jax.Array  # [examples, features, frames], each under the fit that leaves it out.
     scores: jax.Array  # [examples, classes], out of fold.
-    taken: jax.Array  # [features]
+    selected: jax.Array  # [features]
 
 
-def deal_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
+def assign_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
     """Deals the real examples' groups to the folds in turn; or the examples, of a single group."""
     real = weights > 0
     groups = jnp.where(real, groups, groups.max() + 1)
@@ -47,45 +47,49 @@ def deal_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
 
 def forward_selection(
     x: jax.Array, targets: jax.Array, weights: jax.Array, folds: jax.Array, penalty: float
-) -> Path:
+) -> Ranking:
     """Orders the features of `x [examples, frames, features]`, for one-hot `targets`.
 
     `penalty` is per example. Of equally accurate candidates, the least squared error wins.
     """
-    held = jax.nn.one_hot(folds, FOLDS)
+    held_out = jax.nn.one_hot(folds, FOLDS)
 
-    def add(rest: _Rest, _: None) -> tuple[_Rest, tuple]:
-        own = jnp.einsum("kfsft->kfst", rest.gram)
-        own = jnp.where(rest.taken[:, None, None], jnp.eye(x.shape[1]), own)
-        inverses = _inverse(own)
-        scores = rest.scores + jnp.einsum("nk,nft,kftc->fnc", held, rest.x, inverses @ rest.cross)
+    def add(residuals: _Residuals, _: None) -> tuple[_Residuals, tuple]:
+        blocks = jnp.einsum("kfsft->kfst", residuals.gram)
+        blocks = jnp.where(residuals.selected[:, None, None], jnp.eye(x.shape[1]), blocks)
+        inverses = _inverse(blocks)
+        scores = residuals.scores + jnp.einsum(
+            "nk,nft,kftc->fnc", held_out, residuals.x, inverses @ residuals.cross
+        )
         hits = (scores.argmax(axis=-1) == targets.argmax(axis=-1)) @ weights
-        hits = jnp.where(rest.taken, -1, hits)
+        hits = jnp.where(residuals.selected, -1, hits)
         errors = jnp.square(scores - targets).sum(axis=-1) @ weights
         best = jnp.where(hits == hits.max(), errors, jnp.inf).argmin()
-        swept = _sweep(rest, best, inverses[:, best], held)._replace(scores=scores[best])
+        swept = _eliminate_feature(residuals, best, inverses[:, best], held_out)._replace(
+            scores=scores[best]
+        )
         return swept, (best, hits[best] / weights.sum())
 
     with jax.default_matmul_precision("highest"):
-        start = _start(x.swapaxes(1, 2), targets, weights, held, penalty)
-        return Path(*jax.lax.scan(add, start, length=x.shape[2])[1])
+        start = _initial_residuals(x.swapaxes(1, 2), targets, weights, held_out, penalty)
+        return Ranking(*jax.lax.scan(add, start, length=x.shape[2])[1])
 
 
-def _start(
-    x: jax.Array, targets: jax.Array, weights: jax.Array, held: jax.Array, penalty: float
-) -> _Rest:
+def _initial_residuals(
+    x: jax.Array, targets: jax.Array, weights: jax.Array, held_out: jax.Array, penalty: float
+) -> _Residuals:
     """With no feature chosen, each fold's fit is its intercept."""
-    flat, outside = x.reshape(len(x), -1), weights * (1 - held.T)
-    counts = jnp.maximum(outside.sum(axis=1, keepdims=True), 1)
-    means, priors = outside @ flat / counts, outside @ targets / counts
+    flat, fit_weights = x.reshape(len(x), -1), weights * (1 - held_out.T)
+    counts = jnp.maximum(fit_weights.sum(axis=1, keepdims=True), 1)
+    means, priors = fit_weights @ flat / counts, fit_weights @ targets / counts
     centred = flat - means[:, None]
-    weighted = (centred * outside[..., None]).mT
+    weighted = (centred * fit_weights[..., None]).mT
     gram = weighted @ centred + penalty * counts[..., None] * jnp.eye(flat.shape[1])
-    return _Rest(
+    return _Residuals(
         gram.reshape(FOLDS, *x.shape[1:], *x.shape[1:]),
         (weighted @ targets).reshape(FOLDS, *x.shape[1:], -1),
-        (flat - held @ means).reshape(x.shape),
-        held @ priors,
+        (flat - held_out @ means).reshape(x.shape),
+        held_out @ priors,
         jnp.zeros(x.shape[1], bool),
     )
 
@@ -105,12 +109,15 @@ def _inverse(blocks: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, size, eliminate, both)[..., size:]
 
 
-def _sweep(rest: _Rest, feature: jax.Array, inverse: jax.Array, held: jax.Array) -> _Rest:
-    row = rest.gram[:, feature]
+def _eliminate_feature(
+    residuals: _Residuals, feature: jax.Array, inverse: jax.Array, held_out: jax.Array
+) -> _Residuals:
+    row = residuals.gram[:, feature]
     explained = jnp.einsum("kst,ktgu->ksgu", inverse, row)
-    return rest._replace(
-        gram=rest.gram - jnp.einsum("ksft,ksgu->kftgu", row, explained),
-        cross=rest.cross - jnp.einsum("ksft,ksc->kftc", explained, rest.cross[:, feature]),
-        x=rest.x - jnp.einsum("nk,ns,ksft->nft", held, rest.x[:, feature], explained),
-        taken=rest.taken.at[feature].set(True),
+    return residuals._replace(
+        gram=residuals.gram - jnp.einsum("ksft,ksgu->kftgu", row, explained),
+        cross=residuals.cross
+        - jnp.einsum("ksft,ksc->kftc", explained, residuals.cross[:, feature]),
+        x=residuals.x - jnp.einsum("nk,ns,ksft->nft", held_out, residuals.x[:, feature], explained),
+        selected=residuals.selected.at[feature].set(True),
     )

@@ -161,7 +161,9 @@ class AdaptiveFusion(Layer):
         return pooled(first, second, "first_query") + pooled(second, first, "second_query")
 
 
-def _multi_head_attention(query: jax.Array, key: jax.Array, value: jax.Array, heads: int) -> jax.Array:
+def _multi_head_attention(
+    query: jax.Array, key: jax.Array, value: jax.Array, heads: int
+) -> jax.Array:
     """All are `[batch, tokens, width]`, and the result has the query's shape."""
     q, k, v = (part.reshape(*part.shape[:2], heads, -1) for part in (query, key, value))
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / q.shape[-1] ** 0.5

@@ -236,10 +236,11 @@ _TABLE_SIZE = 97
 class EchoCell(nn.Module):
     """PAR-Net's reservoir, which has fixed random matrices and four trained scalars.
 
-    For an input `u`, the state moves by `s <- s + decay (sw u W_in + tanh(s) W - s)`, and the output
-    is `tanh(s)`. Here `W = rho (1 - epsilon) k M`. `M` blends the symmetric and the antisymmetric
-    part of a Gaussian matrix, and the gain `k` gives the leaky update a spectral radius of 1. The
-    matrices are kept in the collection `constants`, which `apply` needs beside `params`.
+    For an input `u`, the state moves by `s <- s + decay (sw u W_in + tanh(s) W - s)`, and the
+    output is `tanh(s)`. Here `W = rho (1 - epsilon) k M`. `M` blends the symmetric and the
+    antisymmetric part of a Gaussian matrix, and the gain `k` gives the leaky update a spectral
+    radius of 1. The matrices are kept in the collection `constants`, which `apply` needs beside
+    `params`.
 
     Attributes:
       units: The size of the state.

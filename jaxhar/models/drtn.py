@@ -23,6 +23,7 @@ from jaxhar.layers.initial import weights, zeros
 from jaxhar.layers.mobilenet import IMAGENET, MobileNetV2, mobilenet_weights
 from jaxhar.layers.regularisers import Dropout
 from jaxhar.layers.transformer import Transformer, normalise
+from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.network import Network, check_dropout, require_steps
 from jaxhar.models.preprocessing import centring
 from jaxhar.models.stages import (
@@ -108,7 +109,8 @@ def recipe(task: Task, settings: Settings, training: Training) -> Recipe:
     """
     stream = task.only_stream()
     require_steps(task.inputs[stream].length, settings.segment)
-    network = Drtn(stream, len(task.classes), settings)
+    image = SPECTRA if settings.fine_tune else IMAGE_TOKENS
+    network = BatchAdapter(Drtn(len(task.classes), settings), FRAMES, (("image", image),))
     # When fine-tuning, this stage only holds the weights from which the network starts.
     frozen_tokens = _no_streams if settings.fine_tune else _FrozenTokens(settings.image_size)
     return (
@@ -139,14 +141,35 @@ def _images(stages: Recipe, size: int, batch: Batch) -> jax.Array:
 
 
 class Drtn(Network):
+    """DRTN's trained part, an ordinary Flax module.
+
+    Attributes:
+        settings: The sizes and the kind of connections.
+    """
+
     settings: Settings
 
     @nn.compact
-    def __call__(self, batch: Batch, train: bool) -> jax.Array:
-        settings, dropout = self.settings, Dropout(self.settings.dropout)
-        spatial = Dense(settings.width, name="project")(self._image_tokens(batch, train))
+    def __call__(self, x: jax.Array, train: bool = False, *, image: jax.Array) -> jax.Array:
+        """Classifies spectrograms.
+
+        Args:
+            x: The transformer's input, `[batch, frames, channels * bins]`.
+            train: Whether to apply dropout.
+            image: The frozen MobileNetV2's tokens `[batch, rows, 1280]`. When fine-tuning, the
+                spectrograms `[batch, frames, channels, bins]` instead.
+
+        Returns:
+            Logits `[batch, classes]`.
+        """
+        settings, dropout, options = (
+            self.settings,
+            Dropout(self.settings.dropout),
+            self.layer_options,
+        )
+        spatial = Dense(settings.width, name="project", **options)(self._image_tokens(image, train))
         spatial = nn.relu(self._add_positions(spatial, "rows"))
-        frames = nn.relu(Conv(settings.width, 3, "same", name="stem")(batch.streams[FRAMES]))
+        frames = nn.relu(Conv(settings.width, 3, "same", name="stem", **options)(x))
         temporal = Transformer(
             settings.encoder_blocks,
             settings.decoder_blocks,
@@ -154,18 +177,19 @@ class Drtn(Network):
             dense=settings.connections != "residual",
             residual=settings.connections != "dense",
             name="transformer",
-        )(dropout(self._add_positions(frames, "times"), batch, train))
-        fused = AdaptiveFusion(name="fusion")(normalise(spatial), normalise(temporal))
-        return Dense(self.classes, name="output")(dropout(fused, batch, train))
+            **options,
+        )(dropout(self._add_positions(frames, "times"), train))
+        fused = AdaptiveFusion(name="fusion", **options)(normalise(spatial), normalise(temporal))
+        return self.logits(dropout(fused, train))
 
     @nn.nowrap
-    def _image_tokens(self, batch: Batch, train: bool) -> jax.Array:
+    def _image_tokens(self, image: jax.Array, train: bool) -> jax.Array:
         if not self.settings.fine_tune:
-            return batch.streams[IMAGE_TOKENS].astype(jnp.float32)
-        cnn, size = MobileNetV2(fine_tune=True, name="mobilenet"), self.settings.image_size
+            return image
+        cnn = MobileNetV2(fine_tune=True, dtype=self.dtype, name="mobilenet")
         if train or self.is_initializing():
-            return _tokens(cnn, size, batch.streams[SPECTRA])
-        return _tokens_in_blocks(*cnn.unbind(), size, batch.streams[SPECTRA])
+            return _tokens(cnn, self.settings.image_size, image)
+        return _tokens_in_blocks(*cnn.unbind(), self.settings.image_size, image)
 
     @nn.nowrap
     def _add_positions(self, tokens: jax.Array, name: str) -> jax.Array:

@@ -46,7 +46,8 @@ class Settings:
 
     Attributes:
       pose_frames: The number of evenly spaced frames that the pose stream reads.
-      smoothing: The width of the Gaussian that smooths poses over time, in spacings of those frames.
+      smoothing: The width of the Gaussian that smooths poses over time, in spacings of those
+          frames.
       subtract_mean: Whether to subtract each pose feature's mean over the clip.
       select: Whether to use forward selection on the pose features.
       units: The size of the pose stream's LSTM.

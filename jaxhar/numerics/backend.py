@@ -28,6 +28,7 @@ class Backend:
     # Time steps in one iteration of `scan_blocks`. With more than one, a sparse reservoir is a
     # third slower on a CPU, because XLA recomputes earlier states inside the gathers.
     block_steps: int
+    fused_products: int  # The most multiplications in a `step_product` that is fused.
 
 
 CPU = Backend(
@@ -37,6 +38,7 @@ CPU = Backend(
     block_values=2**20,
     block_pixels=2**17,
     block_steps=1,
+    fused_products=0,
 )
 ACCELERATOR = Backend(
     wide=True,
@@ -45,6 +47,7 @@ ACCELERATOR = Backend(
     block_values=2**25,
     block_pixels=2**22,  # MobileNetV2 needs 0.8 GB for this many.
     block_steps=4,
+    fused_products=2**20,
 )
 
 _override = jax.make_user_context(default_value=None)  # It is part of every `jit` cache key.
@@ -89,6 +92,17 @@ def map_blocks(function: Callable[[jax.Array], jax.Array], x: jax.Array, limit: 
 def scan_time(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> tuple[Any, Any]:
     """`jax.lax.scan` over the time steps of `inputs`, unrolled as suits the back end."""
     return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=current().unroll)
+
+
+def step_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    """Computes `x [batch, inputs] @ matrix [inputs, outputs]` inside a time step.
+
+    On an accelerator a small product is written as a multiplication and a sum. XLA fuses those with
+    the elementwise work around them, where a matrix product would take launches of its own.
+    """
+    if x.size * matrix.shape[1] > current().fused_products:
+        return x @ matrix
+    return (x[:, :, None] * matrix).sum(axis=1)
 
 
 def scan_blocks(run_block: Callable, carry: Any, inputs: Any) -> tuple[Any, Any]:

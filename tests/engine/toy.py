@@ -30,8 +30,8 @@ class Toy(nn.Module):
     def __call__(self, batch, train):
         mask = batch.time_mask("clip")
         x = Dense(6, name="encoder")(batch.streams["clip"])
-        x = BatchNorm(0.5, name="norm")(x, batch, train, mask)
-        x = Dropout(0.2)(time_mean(jnp.tanh(x), mask), batch, train)
+        x = BatchNorm(0.5, name="norm")(x, train, mask, weights=batch.weights, axis_name=batch.axis)
+        x = Dropout(0.2)(time_mean(jnp.tanh(x), mask), train, ids=batch.ids)
         if not self.joined:
             return Dense(4, name="own_head")(x)
         x = jnp.concatenate([x, batch.streams["side"].mean(axis=1)], axis=-1)
