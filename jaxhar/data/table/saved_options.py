@@ -12,6 +12,7 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.data.archive import visible_files
 from jaxhar.data.faults import missing_channels_error
 from jaxhar.data.options import SECONDS_PER, ReadOptions, items
+from jaxhar.data.table.align import to_recordings
 from jaxhar.data.table.cells import Table
 from jaxhar.data.table.columns import SETTABLE_ROLES
 from jaxhar.data.table.names import (
@@ -31,7 +32,7 @@ from jaxhar.data.table.paths import (
     path_fields,
     sensor_of,
 )
-from jaxhar.data.table.takes import Sensor
+from jaxhar.data.table.takes import Sensor, Take
 from jaxhar.data.table.time import holds_dates, stated_unit, usual_step
 from jaxhar.data.units import conversion_factor
 
@@ -42,6 +43,7 @@ T = TypeVar("T")
 # A file's rate, relative to the model's, at which a saved unit of time is believed. The range
 # spans a factor of 1000, so that only one unit can fit.
 _PLAUSIBLE_RATIOS = (0.1, 100)
+_JUDGED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,9 @@ class Expected:
         sensor = table.sensor or sensor_of(file.name, file.fields)[0]
         names = [split_unit(name)[0] for name in table.names]
         with_sensor = unique_names(prefixed(sensor, name) for name in names)
-        found = match_names(list(self.units), with_sensor, unique_names(names), table.names)
+        # Of several sensors in one file, each has an `x`, so the bare name cannot choose.
+        without_sensor = () if table.sensor else (unique_names(names), table.names)
+        found = match_names(list(self.units), with_sensor, *without_sensor)
         return {table.names[found[name]]: name for name in self.units if name in found}
 
     def rename(self, sensor: Sensor, names: Sequence[str]) -> Sensor:
@@ -83,8 +87,13 @@ class Expected:
             for name, unit in pairs
         ):
             return False
-        step = 0.0 if sensor.times is None else usual_step(sensor.times)
-        rate = 1 / step if step else sensor.rate or self.saved_options.rate
+        rate = sensor.rate or self.saved_options.rate
+        if sensor.times is not None:
+            try:
+                (recording, *_) = to_recordings([Take("", [sensor.with_rows(slice(_JUDGED_ROWS))])])
+            except UserError:
+                return False
+            rate = recording.first.rate or 0.0
         if rate and self.saved_options.resample:
             return True
         return abs(rate - self.rate) <= 0.1 * self.rate

@@ -5,7 +5,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.table.reader import read_expected
+from jaxhar.data.table.reader import read_expected, read_table
 from jaxhar.data.table.saved_options import Expected
 
 ROWS = np.arange(60)
@@ -84,3 +84,15 @@ def test_an_old_model_still_reads_labels_whose_zone_is_unknown(write, tmp_path, 
     (recording,) = read_for(tmp_path, dict.fromkeys("xyz", ""), 0, first_release=True)
     assert recording.runs == ((0, 20, "walk"),)
     assert "taken to be in UTC" in caplog.text
+
+
+def test_only_an_old_model_gets_the_rows_of_two_sensors_mixed(write, values, caplog):
+    times = ROWS // 2 * 20 + ROWS % 2 * 7
+    path = write({"time (ms)": times, "sensor": ["acc", "gyro"] * 30, "x": values[:, 0]})
+    rate = read_table(path, ReadOptions(format="plain", ignore="sensor"))[0].first.rate
+    expected = Expected({"x": ""}, ["walk"], ReadOptions(ignore="sensor"), rate, True)
+    options = ReadOptions(ignore="sensor", resample=rate)
+    assert read_expected(path, options, expected)[0].first.channels == ("x",)
+    assert "Retrain" in caplog.text
+    with pytest.raises(UserError, match=r"lacks the channels x.*acc_x"):
+        read_for(path, {"x": ""}, 50)
