@@ -28,7 +28,7 @@ from jaxhar.experiments.dry_run import product_operations
 from jaxhar.experiments.experiment import resolve
 from jaxhar.features.batch import Batch
 from jaxhar.inference.model import Model
-from jaxhar.layers.echo_cell import stable_gain
+from jaxhar.layers.recurrent import stable_gain
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
 from jaxhar.models.preprocessing import preprocessing
 from jaxhar.models.registry import build_recipe

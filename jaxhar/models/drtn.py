@@ -17,12 +17,10 @@ from jaxhar.core.errors import UserError, listing
 from jaxhar.features.batch import Batch, Streams, zero_padding
 from jaxhar.features.preprocess import channel_moments
 from jaxhar.features.spectral import log_spectrogram, tiled_image, z_score
-from jaxhar.layers.attention import AdaptiveFusion
-from jaxhar.layers.dense import Conv, Dense
-from jaxhar.layers.initial import weights, zeros
+from jaxhar.layers.attention import AdaptiveFusion, Transformer
+from jaxhar.layers.dense import Conv, Dense, make_param, zeros
 from jaxhar.layers.mobilenet import IMAGENET, MobileNetV2, mobilenet_weights
-from jaxhar.layers.regularisers import Dropout
-from jaxhar.layers.transformer import Transformer, normalise
+from jaxhar.layers.norm import Dropout, layer_norm
 from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.network import Network, check_dropout, require_steps
 from jaxhar.models.preprocessing import centring
@@ -70,7 +68,7 @@ class Settings:
 
     connections: str = "integrated"
     fine_tune: bool = False
-    weights: str = IMAGENET
+    make_param: str = IMAGENET
     image_size: int = 224
     segment: int = 32
     hop: int = 16
@@ -179,7 +177,7 @@ class Drtn(Network):
             name="transformer",
             **options,
         )(dropout(self._add_positions(frames, "times"), train))
-        fused = AdaptiveFusion(name="fusion", **options)(normalise(spatial), normalise(temporal))
+        fused = AdaptiveFusion(name="fusion", **options)(layer_norm(spatial), layer_norm(temporal))
         return self.logits(dropout(fused, train))
 
     @nn.nowrap
@@ -194,7 +192,7 @@ class Drtn(Network):
     @nn.nowrap
     def _add_positions(self, tokens: jax.Array, name: str) -> jax.Array:
         """Adds a learned embedding of each token's position."""
-        return tokens + weights(self, name, zeros, *tokens.shape[1:])
+        return tokens + make_param(self, name, zeros, *tokens.shape[1:])
 
 
 def _spectrogram_stages(task: Task, settings: Settings) -> Recipe:

@@ -12,7 +12,7 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.population import train_population
 from jaxhar.features.batch import time_mean
 from jaxhar.layers.dense import Dense
-from jaxhar.layers.regularisers import BatchNorm, Dropout
+from jaxhar.layers.norm import BatchNorm, Dropout
 from jaxhar.models.preprocessing import scaling
 from jaxhar.models.stages import Gradient, Training
 from jaxhar.numerics import backend

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from jaxhar.features.selection import Path, deal_folds, forward_selection
+from jaxhar.features.selection import Ranking, assign_folds, forward_selection
 
 select = jax.jit(forward_selection)
 
@@ -45,11 +45,11 @@ def test_the_batch_equals_a_plain_loop_and_ignores_padding(seed):
 
 
 def test_the_longest_of_the_best_prefixes_is_kept():
-    path = Path(np.array([3, 0, 2, 1]), np.array([0.5, 0.9, 0.9, 0.8]))
+    path = Ranking(np.array([3, 0, 2, 1]), np.array([0.5, 0.9, 0.9, 0.8]))
     assert path.mask.tolist() == [True, False, True, True]
 
 
 def test_folds_keep_people_together_and_part_a_lone_person():
-    deal, weights = jax.jit(deal_folds), np.array([1, 1, 1, 1, 0])
+    deal, weights = jax.jit(assign_folds), np.array([1, 1, 1, 1, 0])
     assert deal(np.array([12, 2, 12, 7, 0]), weights)[:4].tolist() == [2, 0, 2, 1]
     assert len(set(deal(np.full(5, 3), weights)[:4].tolist())) == 4

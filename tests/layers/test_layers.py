@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 from jaxhar.engine.initial import initial_variables
 from jaxhar.layers.attention import ChannelAttention, SpatialAttention, TimeAttention
 from jaxhar.layers.dense import Conv, max_pool
-from jaxhar.layers.regularisers import BatchNorm, Dropout
+from jaxhar.layers.norm import BatchNorm, Dropout
 from jaxhar.models.baselines import CnnLstm
 from jaxhar.models.stages import Gradient, Training
 from tests.support import batch_of

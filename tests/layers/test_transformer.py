@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from jaxhar.layers.attention import AdaptiveFusion
-from jaxhar.layers.transformer import Transformer
+from jaxhar.layers.attention import AdaptiveFusion, Transformer
 
 RNG = np.random.default_rng(0)
 X, MEMORY = RNG.normal(size=(2, 5, 6)), RNG.normal(size=(2, 3, 6))

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxhar.layers.video import Conv3D, fold_pixels, halve
+from jaxhar.layers.video import Conv3D, average_pool, fold_pixels
 from tests.support import assert_trees_close
 
 rng = np.random.default_rng(0)
@@ -31,6 +31,6 @@ def test_the_convolution_and_its_gradients_match_xlas(reach):
 
 def test_halving_takes_whole_patches():
     patch = X[1, 2, 2:4, 4:6]
-    assert halve(X).shape == (2, 4, 2, 3, 3)
-    np.testing.assert_allclose(halve(X)[1, 2, 1, 2], patch.mean(axis=(0, 1)), atol=1e-6)
+    assert average_pool(X).shape == (2, 4, 2, 3, 3)
+    np.testing.assert_allclose(average_pool(X)[1, 2, 1, 2], patch.mean(axis=(0, 1)), atol=1e-6)
     np.testing.assert_array_equal(fold_pixels(X)[1, 2, 1, 2], patch.ravel())

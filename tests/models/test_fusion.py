@@ -3,7 +3,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from jaxhar.numerics.fusion import fit_weights, product_rule, sum_rule
+from jaxhar.models.fusion import fit_weights, product_rule, sum_rule
 
 rng = np.random.default_rng(0)
 LABELS = rng.integers(0, 4, 200)
