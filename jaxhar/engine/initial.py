@@ -24,11 +24,11 @@ def initial_variables(
     """Returns the variables that one member starts from, as NumPy arrays.
 
     Args:
-      stage: The stage, whose network has the population's widths.
-      seed: The member's seed.
-      example: A batch of the shapes that the network takes.
-      widths: The member's widths, if they are smaller. Its weights are drawn at these and then
-        padded, since a slice of a wider draw would have the wrong scale and not be orthogonal.
+        stage: The stage, whose network has the population's widths.
+        seed: The member's seed.
+        example: A batch of the shapes that the network takes.
+        widths: The member's widths, if they are smaller. Its weights are drawn at these and then
+            padded, since a slice of a wider draw would have the wrong scale and not be orthogonal.
     """
     network = stage.network
     if not widths or widths == widths_of(network):

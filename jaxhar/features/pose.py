@@ -1,4 +1,10 @@
-"""A clip of joints as a few frames of coordinates, angles and distances."""
+"""Geometric features of a skeleton, at a few evenly spaced times in a clip.
+
+Each frame has the coordinates of the head and twelve limb joints, and the angles at the elbows,
+shoulders, hips and knees. It also has the distances between the wrists, between the ankles and
+between the knees, and from each wrist to the head and to its shoulder and hip. That makes 43
+features in 2D and 56 in 3D.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +21,7 @@ from jaxhar.features.preprocess import Skeleton, centre_skeleton, find_skeleton
 _SIDES = ("left", "right")
 _LIMBS = ("shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 _JOINTS = ("head", *(f"{side}_{limb}" for limb in _LIMBS for side in _SIDES))
-_STAND_INS = {"head": "nose", "wrist": "hand", "ankle": "foot"}
+_SUBSTITUTES = {"head": "nose", "wrist": "hand", "ankle": "foot"}
 # The angle is at the middle joint.
 _CORNERS = (
     ("shoulder", "elbow", "wrist"),
@@ -23,7 +29,9 @@ _CORNERS = (
     ("shoulder", "hip", "knee"),
     ("hip", "knee", "ankle"),
 )
-_ANGLES = tuple(tuple(f"{side}_{joint}" for joint in own) for own in _CORNERS for side in _SIDES)
+_ANGLES = tuple(
+    tuple(f"{side}_{joint}" for joint in corner) for corner in _CORNERS for side in _SIDES
+)
 _DISTANCES = (
     *((f"left_{limb}", f"right_{limb}") for limb in ("wrist", "ankle", "knee")),
     *((f"{s}_wrist", other) for s in _SIDES for other in ("head", f"{s}_shoulder", f"{s}_hip")),
@@ -36,10 +44,11 @@ class Body:
 
     skeleton: Skeleton
     joints: tuple[str, ...]
-    columns: tuple[Columns, ...]  # One entry a joint.
-    found: int | None  # The channel that says whether anybody is in the frame.
+    columns: tuple[Columns, ...]  # One entry for each joint.
+    found: int | None  # The channel that says whether a person is in the frame.
 
     def present(self, groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+        """Returns those groups of joints that the body has in full."""
         return [group for group in groups if set(group) <= set(self.joints)]
 
     @property
@@ -53,15 +62,15 @@ class Body:
 
 
 def find_body(channels: Sequence[str]) -> Body | None:
-    """None if the channels hold no skeleton. Features that need an absent joint are left out."""
+    """Finds the joints among the channels' names, or returns None if they are no skeleton."""
     if (skeleton := find_skeleton(channels)) is None:
         return None
     points, columns = joint_columns(channels), {}
     for joint in _JOINTS:
         side, _, part = joint.rpartition("_")
-        spellings = joint_words(joint), joint_words(f"{side} {_STAND_INS.get(part, part)}")
-        if own := next(filter(None, map(points.get, spellings)), None):
-            columns[joint] = own
+        spellings = joint_words(joint), joint_words(f"{side} {_SUBSTITUTES.get(part, part)}")
+        if match := next(filter(None, map(points.get, spellings)), None):
+            columns[joint] = match
     found = channels.index(FOUND) if FOUND in channels else None
     return Body(skeleton, tuple(columns), tuple(columns.values()), found)
 
@@ -69,7 +78,18 @@ def find_body(channels: Sequence[str]) -> Body | None:
 def pose_features(
     x: jax.Array, mask: jax.Array | None, body: Body, frames: int, smoothing: float
 ) -> jax.Array:
-    """`[batch, time, channels]` to `[batch, frames, features]`, from the frames with a person."""
+    """Computes the features from the time steps that show a person.
+
+    Args:
+        x: Joint positions `[batch, time, channels]`.
+        mask: `[batch, time]`, true at real time steps.
+        body: Where the joints are. Features that need an absent joint are left out.
+        frames: The number of times to sample.
+        smoothing: See `sample_evenly`.
+
+    Returns:
+        `[batch, frames, features]`, in the order of `body.feature_names`.
+    """
     mask = jnp.ones(x.shape[:2], bool) if mask is None else mask
     if body.found is not None:
         seen = mask & (x[..., body.found] > 0.5)
@@ -80,29 +100,38 @@ def pose_features(
     at = dict(zip(body.joints, jnp.unstack(points, axis=2), strict=True))
     angles = [_angle(at[a] - at[b], at[c] - at[b]) for a, b, c in body.present(_ANGLES)]
     distances = [jnp.linalg.norm(at[a] - at[b], axis=-1) for a, b in body.present(_DISTANCES)]
-    return jnp.concatenate([sampled, *(own[..., None] for own in angles + distances)], axis=-1)
+    return jnp.concatenate([sampled, *(value[..., None] for value in angles + distances)], axis=-1)
 
 
 def sample_evenly(x: jax.Array, mask: jax.Array, frames: int, smoothing: float) -> jax.Array:
-    """`[batch, frames, channels]`, evenly spaced from the first step in `mask` to the last.
+    """Samples each clip at evenly spaced times, from its first real step to its last.
 
-    Each is a Gaussian mean of the steps in `mask`, with a deviation of `smoothing` times the
-    spacing; or without smoothing, the nearest of them.
+    Args:
+        x: `[batch, time, channels]`.
+        mask: `[batch, time]`, true at the steps to use.
+        frames: The number of samples.
+        smoothing: Each sample is a Gaussian mean over time, whose standard deviation is this many
+            spacings. With 0 it is the nearest step.
+
+    Returns:
+        `[batch, frames, channels]`.
     """
     time = jnp.arange(x.shape[1])
     first, last = mask.argmax(axis=1), jnp.where(mask, time, 0).max(axis=1)
     spacing = ((last - first) / (frames - 1))[:, None, None]
-    places = first[:, None, None] + spacing * jnp.arange(frames)[:, None]
-    apart = jnp.where(mask[:, None], jnp.abs(time - places), jnp.inf)  # [batch, frames, time]
+    times = first[:, None, None] + spacing * jnp.arange(frames)[:, None]
+    distance = jnp.where(mask[:, None], jnp.abs(time - times), jnp.inf)  # [batch, frames, time]
     if smoothing:
-        weights = jax.nn.softmax(-0.5 * jnp.square(apart / jnp.maximum(smoothing * spacing, 1e-2)))
+        weights = jax.nn.softmax(
+            -0.5 * jnp.square(distance / jnp.maximum(smoothing * spacing, 1e-2))
+        )
     else:
-        weights = jax.nn.one_hot(apart.argmin(axis=-1), len(time))
+        weights = jax.nn.one_hot(distance.argmin(axis=-1), len(time))
     return jnp.matmul(weights, zero_padding(x, mask), precision="highest")
 
 
 def _angle(one: jax.Array, other: jax.Array) -> jax.Array:
-    """From 0 to pi, exact for a straight limb too (Kahan's form); 0 where a limb has no length."""
+    """The angle from 0 to pi, or 0 for a zero vector. Kahan's form is exact for straight limbs."""
     a = one * jnp.linalg.norm(other, axis=-1, keepdims=True)
     b = other * jnp.linalg.norm(one, axis=-1, keepdims=True)
     return 2 * jnp.arctan2(jnp.linalg.norm(a - b, axis=-1), jnp.linalg.norm(a + b, axis=-1))

@@ -1,8 +1,8 @@
-"""Forward feature selection by a ridge classifier's accuracy out of fold.
+"""Forward feature selection by a ridge classifier's cross-validated accuracy.
 
-A feature is a block of columns, one a frame. What the chosen features explain is swept out of
-the others (block Gaussian elimination), so a candidate costs one small solve a fold, and all
-candidates are scored in one batch.
+A feature is a block of columns, with one column for each frame. What the selected features explain
+is removed from the others by block Gaussian elimination. So a candidate costs one small solve in
+each fold, and all candidates are scored at once.
 """
 
 from typing import NamedTuple
@@ -14,31 +14,42 @@ FOLDS = 5
 
 
 class Ranking(NamedTuple):
-    order: jax.Array  # [features], as they were added.
+    """The result of forward selection."""
+
+    order: jax.Array  # [features], the features' indices in the order in which they were added.
     accuracies: jax.Array  # [features], after each addition.
 
     @property
     def kept(self) -> jax.Array:
-        """The most features that reach the best accuracy."""
+        """The largest number of features that reaches the best accuracy."""
         return len(self.order) - jnp.argmax(self.accuracies[::-1])
 
     @property
     def mask(self) -> jax.Array:
+        """`[features]`, true for those that are kept."""
         return jnp.argsort(self.order) < self.kept
 
 
 class _Residuals(NamedTuple):
-    """What the features chosen so far leave unexplained."""
+    """What the features selected so far leave unexplained."""
 
-    gram: jax.Array  # [folds, features, frames, features, frames], fit_weights the fold.
+    gram: jax.Array  # [folds, features, frames, features, frames], without the fold's examples.
     cross: jax.Array  # [folds, features, frames, classes]
-    x: jax.Array  # [examples, features, frames], each under the fit that leaves it out.
-    scores: jax.Array  # [examples, classes], out of fold.
+    x: jax.Array  # [examples, features, frames], from the fit that holds the example out.
+    scores: jax.Array  # [examples, classes], the held-out predictions.
     selected: jax.Array  # [features]
 
 
 def assign_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
-    """Deals the real examples' groups to the folds in turn; or the examples, of a single group."""
+    """Assigns whole groups to the folds in turn, or single examples if there is only one group.
+
+    Args:
+        groups: `[examples]`, such as each example's person.
+        weights: `[examples]`, zero for padding.
+
+    Returns:
+        Each example's fold, `[examples]`.
+    """
     real = weights > 0
     groups = jnp.where(real, groups, groups.max() + 1)
     ranks = jnp.unique(groups, return_inverse=True, size=len(groups))[1]
@@ -48,13 +59,23 @@ def assign_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
 def forward_selection(
     x: jax.Array, targets: jax.Array, weights: jax.Array, folds: jax.Array, penalty: float
 ) -> Ranking:
-    """Orders the features of `x [examples, frames, features]`, for one-hot `targets`.
+    """Orders all features, each time adding the one that gives the best held-out accuracy.
 
-    `penalty` is per example. Of equally accurate candidates, the least squared error wins.
+    Of equally accurate candidates, the one with the least squared error is added.
+
+    Args:
+        x: `[examples, frames, features]`.
+        targets: One-hot labels `[examples, classes]`.
+        weights: `[examples]`, zero for padding.
+        folds: `[examples]`, as from `assign_folds`.
+        penalty: The ridge penalty per example.
+
+    Returns:
+        The order of the features, and the accuracy after each addition.
     """
     held_out = jax.nn.one_hot(folds, FOLDS)
 
-    def add(residuals: _Residuals, _: None) -> tuple[_Residuals, tuple]:
+    def add(residuals: _Residuals, no_input: None) -> tuple[_Residuals, tuple]:
         blocks = jnp.einsum("kfsft->kfst", residuals.gram)
         blocks = jnp.where(residuals.selected[:, None, None], jnp.eye(x.shape[1]), blocks)
         inverses = _inverse(blocks)
@@ -65,10 +86,10 @@ def forward_selection(
         hits = jnp.where(residuals.selected, -1, hits)
         errors = jnp.square(scores - targets).sum(axis=-1) @ weights
         best = jnp.where(hits == hits.max(), errors, jnp.inf).argmin()
-        swept = _eliminate_feature(residuals, best, inverses[:, best], held_out)._replace(
+        remaining = _eliminate_feature(residuals, best, inverses[:, best], held_out)._replace(
             scores=scores[best]
         )
-        return swept, (best, hits[best] / weights.sum())
+        return remaining, (best, hits[best] / weights.sum())
 
     with jax.default_matmul_precision("highest"):
         start = _initial_residuals(x.swapaxes(1, 2), targets, weights, held_out, penalty)
@@ -78,12 +99,12 @@ def forward_selection(
 def _initial_residuals(
     x: jax.Array, targets: jax.Array, weights: jax.Array, held_out: jax.Array, penalty: float
 ) -> _Residuals:
-    """With no feature chosen, each fold's fit is its intercept."""
-    flat, fit_weights = x.reshape(len(x), -1), weights * (1 - held_out.T)
-    counts = jnp.maximum(fit_weights.sum(axis=1, keepdims=True), 1)
-    means, priors = fit_weights @ flat / counts, fit_weights @ targets / counts
+    """With no feature selected, each fold's classifier is only an intercept."""
+    flat, train_weights = x.reshape(len(x), -1), weights * (1 - held_out.T)
+    counts = jnp.maximum(train_weights.sum(axis=1, keepdims=True), 1)
+    means, priors = train_weights @ flat / counts, train_weights @ targets / counts
     centred = flat - means[:, None]
-    weighted = (centred * fit_weights[..., None]).mT
+    weighted = (centred * train_weights[..., None]).mT
     gram = weighted @ centred + penalty * counts[..., None] * jnp.eye(flat.shape[1])
     return _Residuals(
         gram.reshape(FOLDS, *x.shape[1:], *x.shape[1:]),
@@ -95,18 +116,20 @@ def _initial_residuals(
 
 
 def _inverse(blocks: jax.Array) -> jax.Array:
-    """Gauss-Jordan on positive definite `[..., size, size]`.
+    """Inverts positive definite matrices `[..., size, size]` by Gauss-Jordan elimination.
 
-    `jnp.linalg.inv` of a batch this large hangs when all of a CPU's devices call it at once.
+    On a batch this large, `jnp.linalg.inv` hangs if all of a CPU's devices call it at once.
     """
     size = blocks.shape[-1]
 
-    def eliminate(pivot: jax.Array, both: jax.Array) -> jax.Array:
-        row = both[..., pivot, :] / both[..., pivot, pivot, None]
-        return (both - both[..., pivot, None] * row[..., None, :]).at[..., pivot, :].set(row)
+    def eliminate(pivot: jax.Array, augmented: jax.Array) -> jax.Array:
+        row = augmented[..., pivot, :] / augmented[..., pivot, pivot, None]
+        return (
+            (augmented - augmented[..., pivot, None] * row[..., None, :]).at[..., pivot, :].set(row)
+        )
 
-    both = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(size), blocks.shape)], axis=-1)
-    return jax.lax.fori_loop(0, size, eliminate, both)[..., size:]
+    augmented = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(size), blocks.shape)], axis=-1)
+    return jax.lax.fori_loop(0, size, eliminate, augmented)[..., size:]
 
 
 def _eliminate_feature(

@@ -35,11 +35,11 @@ class TimeAttention(Layer):
         """Multiplies `x` by its attention weights.
 
         Args:
-          x: `[batch, time, features]`.
-          mask: `[batch, time]`, true at real time steps.
+            x: `[batch, time, features]`.
+            mask: `[batch, time]`, true at real time steps.
 
         Returns:
-          `[batch, time, features]`, with zeros where the mask is false.
+            `[batch, time, features]`, with zeros where the mask is false.
         """
         steps = x.shape[1]
         kernel = make_param(self, "kernel", self.kernel_init, steps, steps)
@@ -60,11 +60,11 @@ class AdditiveAttention(Layer):
         """Takes a weighted mean over time.
 
         Args:
-          x: `[batch, time, units]`.
-          mask: `[batch, time]`, true at real time steps.
+            x: `[batch, time, units]`.
+            mask: `[batch, time]`, true at real time steps.
 
         Returns:
-          `[batch, units]`.
+            `[batch, units]`.
         """
         query = make_param(self, "query", self.kernel_init, x.shape[-1], 1)
         x, query = promote_dtype(x, query, dtype=self.dtype)
@@ -82,11 +82,11 @@ class ChannelAttention(Layer):
         """Multiplies each channel by a gate between 0 and 1.
 
         Args:
-          x: `[batch, time, channels]`.
-          mask: `[batch, time]`, true at real time steps. Each example needs at least one.
+            x: `[batch, time, channels]`.
+            mask: `[batch, time]`, true at real time steps. Each example needs at least one.
 
         Returns:
-          An array of the same shape as `x`.
+            An array of the same shape as `x`.
         """
         (x,) = promote_dtype(x, dtype=self.dtype)
         maxima = (x if mask is None else jnp.where(mask[..., None], x, -jnp.inf)).max(axis=1)
@@ -102,7 +102,7 @@ class SpatialAttention(Layer):
     For `[batch, features]` it reads the features themselves. The shape stays as it is.
 
     Attributes:
-      width: The width of the convolution.
+        width: The width of the convolution.
     """
 
     width: int = 7
@@ -120,7 +120,7 @@ class CBAM(Layer):
     """A convolutional block attention module: `ChannelAttention`, then `SpatialAttention`.
 
     Attributes:
-      width: The width of the spatial attention's convolution.
+        width: The width of the spatial attention's convolution.
     """
 
     width: int = 7
@@ -130,11 +130,11 @@ class CBAM(Layer):
         """Gates the channels, and then the time steps.
 
         Args:
-          x: `[batch, time, channels]`, such as the output of a convolution.
-          mask: `[batch, time]`, true at real time steps. Each example needs at least one.
+            x: `[batch, time, channels]`, such as the output of a convolution.
+            mask: `[batch, time]`, true at real time steps. Each example needs at least one.
 
         Returns:
-          An array of the same shape as `x`, with zeros where the mask is false.
+            An array of the same shape as `x`, with zeros where the mask is false.
         """
         x = ChannelAttention(name="channel", **self.layer_options)(zero_padding(x, mask), mask)
         return SpatialAttention(self.width, name="spatial", **self.layer_options)(x)
@@ -150,7 +150,7 @@ class AdaptiveFusion(Layer):
 
     @nn.compact
     def __call__(self, first: jax.Array, second: jax.Array) -> jax.Array:
-        """Fuses two arrays `[batch, tokens, width]`, of any numbers of tokens, to `[batch, width]`."""
+        """Fuses `first [batch, n, width]` and `second [batch, m, width]` into `[batch, width]`."""
 
         def pooled(tokens: jax.Array, other: jax.Array, name: str) -> jax.Array:
             query = Dense(tokens.shape[-1], name=name, **self.layer_options)(other.mean(axis=1))
@@ -177,11 +177,11 @@ class Transformer(Layer):
     next product makes a scale redundant, and each array of parameters adds to the compile time.
 
     Attributes:
-      encoder_blocks: The number of encoder blocks.
-      decoder_blocks: The number of decoder blocks.
-      heads: The number of attention heads, which must divide the width.
-      dense: Whether each block reads a projection of the input and all earlier blocks' outputs.
-      residual: Whether each attention and feed-forward layer has a skip connection around it.
+        encoder_blocks: The number of encoder blocks.
+        decoder_blocks: The number of decoder blocks.
+        heads: The number of attention heads, which must divide the width.
+        dense: Whether each block reads a projection of the input and all earlier blocks' outputs.
+        residual: Whether each attention and feed-forward layer has a skip connection around it.
     """
 
     encoder_blocks: int

@@ -80,9 +80,9 @@ class Layer(nn.Module):
     """A Flax module with the two keyword arguments that our layers and networks share.
 
     Attributes:
-      dtype: The type to compute in. By default it is inferred from the input and the parameters,
-        as in Flax. Parameters are always created in float32.
-      kernel_init: The initialiser of the weight matrices. The default is Glorot uniform.
+        dtype: The type to compute in. By default it is inferred from the input and the parameters,
+            as in Flax. Parameters are always created in float32.
+        kernel_init: The initialiser of the weight matrices. The default is Glorot uniform.
     """
 
     dtype: Dtype | None = field(default=None, kw_only=True)
@@ -98,8 +98,8 @@ class Dense(Layer):
     """A dense layer, from `[..., inputs]` to `[..., features]`.
 
     Attributes:
-      features: The number of outputs.
-      bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
+        features: The number of outputs.
+        bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
     """
 
     features: int
@@ -119,14 +119,14 @@ class Conv(Layer):
     inside a loop, and turns into a grouped convolution under `vmap`.
 
     Attributes:
-      features: The number of output channels.
-      width: The number of time steps in the kernel.
-      padding: "valid" for none, "same" for one output for every `strides` inputs, or "causal" for
-        padding at the start only. Capitals work too.
-      strides: The number of time steps from one output to the next.
-      kernel_dilation: The number of time steps from one tap of the kernel to the next.
-      use_bias: Whether to add a bias.
-      bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
+        features: The number of output channels.
+        width: The number of time steps in the kernel.
+        padding: "valid" for none, "same" for one output for every `strides` inputs, or "causal" for
+            padding at the start only. Capitals work too.
+        strides: The number of time steps from one output to the next.
+        kernel_dilation: The number of time steps from one tap of the kernel to the next.
+        use_bias: Whether to add a bias.
+        bias_init: The initialiser of the bias. See `Layer` for `dtype` and `kernel_init`.
     """
 
     features: int
@@ -189,10 +189,10 @@ def max_pool(x: jax.Array) -> jax.Array:
     """Takes the larger of each two time steps.
 
     Args:
-      x: `[batch, time, features]`. An odd last step is dropped.
+        x: `[batch, time, features]`. An odd last step is dropped.
 
     Returns:
-      `[batch, time // 2, features]`.
+        `[batch, time // 2, features]`.
     """
     pairs = x[:, : x.shape[1] // 2 * 2].reshape(len(x), -1, 2 * x.shape[2])
     first, second = jnp.split(pairs, 2, axis=-1)

@@ -21,13 +21,13 @@ class BatchNorm(nn.Module):
     real examples. The statistics are float32, and the running ones are kept in `batch_stats`.
 
     Attributes:
-      momentum: The decay of the running statistics.
-      epsilon: A constant that is added to the variance.
-      use_scale: Whether to multiply by a learned scale.
-      use_bias: Whether to add a learned bias.
-      scale_init: The initialiser of the scale.
-      bias_init: The initialiser of the bias.
-      dtype: The type of the result. By default it is inferred from the input and the parameters.
+        momentum: The decay of the running statistics.
+        epsilon: A constant that is added to the variance.
+        use_scale: Whether to multiply by a learned scale.
+        use_bias: Whether to add a learned bias.
+        scale_init: The initialiser of the scale.
+        bias_init: The initialiser of the bias.
+        dtype: The type of the result. By default it is inferred from the input and the parameters.
     """
 
     momentum: float = 0.99
@@ -51,14 +51,14 @@ class BatchNorm(nn.Module):
         """Normalises each feature. Under a `BatchAdapter` the last two arguments are filled in.
 
         Args:
-          x: `[batch, ..., features]`.
-          train: Whether to use this batch's statistics, and to update the running ones.
-          mask: `[batch, time]`, true at real time steps.
-          weights: `[batch]`, zero for examples that only fill the batch.
-          axis_name: The mapped axis of the devices that share the batch.
+            x: `[batch, ..., features]`.
+            train: Whether to use this batch's statistics, and to update the running ones.
+            mask: `[batch, time]`, true at real time steps.
+            weights: `[batch]`, zero for examples that only fill the batch.
+            axis_name: The mapped axis of the devices that share the batch.
 
         Returns:
-          An array of the same shape as `x`.
+            An array of the same shape as `x`.
         """
         features = x.shape[-1]
         scale = make_param(self, "scale", self.scale_init, features) if self.use_scale else 1
@@ -74,9 +74,9 @@ class BatchNorm(nn.Module):
         if train and not self.is_initializing():
             # The first steps count for more, so that a short run has usable statistics too.
             rate = jnp.maximum(1 - self.momentum, 4 / (4 + steps.value))
-            running_mean.value += rate * (mean - running_mean.value)
-            running_variance.value += rate * (variance - running_variance.value)
-            steps.value += 1
+            for running, value in (running_mean, mean), (running_variance, variance):
+                running.value = running.value + rate * (value - running.value)
+            steps.value = steps.value + 1  # Not `+=`, which would change a caller's NumPy array.
         return ((x - mean) * (scale * jax.lax.rsqrt(variance + self.epsilon)) + bias).astype(dtype)
 
 
@@ -105,7 +105,7 @@ class ClipNorm(nn.Module):
     to another person. `[batch, ..., channels]` keeps its shape.
 
     Attributes:
-      dtype: The type of the result. By default it is inferred from the input and the parameters.
+        dtype: The type of the result. By default it is inferred from the input and the parameters.
     """
 
     dtype: Dtype | None = None
@@ -138,7 +138,7 @@ class Dropout(nn.Module):
     a wider layer repeats a narrower one's draws, and spreading a batch over devices changes none.
 
     Attributes:
-      rate: The probability that a value is set to zero.
+        rate: The probability that a value is set to zero.
     """
 
     rate: float
@@ -148,13 +148,13 @@ class Dropout(nn.Module):
         """Drops values at random, and scales the others by `1 / (1 - rate)`.
 
         Args:
-          x: `[batch, ..., units]`.
-          train: If false, `x` is returned as it is.
-          ids: `[batch]`, a whole number for each example. A `BatchAdapter` fills it in. By default
-            the examples are numbered in order.
+            x: `[batch, ..., units]`.
+            train: If false, `x` is returned as it is.
+            ids: `[batch]`, a whole number for each example. A `BatchAdapter` fills it in. By
+                default the examples are numbered in order.
 
         Returns:
-          An array of the same shape and type as `x`.
+            An array of the same shape and type as `x`.
         """
         if not train or self.rate == 0:
             return x

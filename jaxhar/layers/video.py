@@ -25,8 +25,8 @@ class Conv3D(Layer):
     all nine neighbours would.
 
     Attributes:
-      features: The number of output channels.
-      kernel_size: The sizes in time, height and width: (1, 3, 3), (3, 1, 1) or (1, 1, 1).
+        features: The number of output channels.
+        kernel_size: The sizes in time, height and width: (1, 3, 3), (3, 1, 1) or (1, 1, 1).
     """
 
     features: int
@@ -49,7 +49,7 @@ class Conv2Plus1D(Layer):
     """A 3 x 3 convolution within each frame, a ReLU, one of width 3 across frames, and a norm.
 
     Attributes:
-      features: The number of output channels.
+        features: The number of output channels.
     """
 
     features: int
@@ -65,7 +65,7 @@ class ResidualBlock(Layer):
     """Two `Conv2Plus1D` layers with a skip connection around them.
 
     Attributes:
-      features: The number of output channels.
+        features: The number of output channels.
     """
 
     features: int

@@ -26,16 +26,16 @@ class BatchAdapter(nn.Module):
 
     Batch norm and dropout inside the module, Flax's and ours, are told which examples are real and
     which devices share the batch. The adapter adds no level to the names of the variables, so they
-    also work with `module.apply`, unless the module holds an `nn.BatchNorm`.
+    also work with `module.apply`, unless it holds an `nn.BatchNorm`, which ours replaces.
 
     Attributes:
-      module: Returns logits `[batch, classes]`.
-      stream: The name of the stream that it reads.
-      extra_streams: Pairs of a keyword argument and the stream to pass in it.
-      train_dtype: The type that training steps compute in. `Gradient` sets it from `train.dtype`.
-          It
-        goes into the module's field `dtype`. A module without that field gets its input and its
-        parameters in this type. Outside training steps the module runs as it is.
+        module: Returns logits `[batch, classes]`.
+        stream: The name of the stream that it reads.
+        extra_streams: Pairs of a keyword argument and the stream to pass in it.
+        train_dtype: The type that training steps compute in. `Gradient` sets it from `train.dtype`.
+            It
+            goes into the module's field `dtype`. A module without that field gets its input and its
+            parameters in this type. Outside training steps the module runs as it is.
     """
 
     module: nn.Module

@@ -62,9 +62,9 @@ class Ahdan(AhdanCnn):
     """The whole AHDAN network.
 
     Attributes:
-      cnn_units: The channels of both convolutions.
-      gru_units: The size of the GRU.
-      dropout: The dropout rate on both inputs of the classifier.
+        cnn_units: The channels of both convolutions.
+        gru_units: The size of the GRU.
+        dropout: The dropout rate on both inputs of the classifier.
     """
 
     gru_units: int = Settings.gru_units
@@ -82,14 +82,14 @@ class Ahdan(AhdanCnn):
         """Classifies windows.
 
         Args:
-          x: `[batch, time, channels]`, standardised.
-          train: Whether to apply dropout.
-          mask: `[batch, time]`, true at real time steps.
-          statistics: `[batch, features]`, a summary of each window. By default it is computed from
-            `x`. The recipe computes it only once, and standardises it.
+            x: `[batch, time, channels]`, standardised.
+            train: Whether to apply dropout.
+            mask: `[batch, time]`, true at real time steps.
+            statistics: `[batch, features]`, a summary of each window. By default it is computed
+                from `x`. The recipe computes it only once, and standardises it.
 
         Returns:
-          Logits `[batch, classes]`.
+            Logits `[batch, classes]`.
         """
         if statistics is None:
             statistics = window_features(zero_padding(x, mask), mask)

@@ -25,13 +25,13 @@ class Cbam(Network):
     `layers.attention.CBAM` has both in one block.
 
     Attributes:
-      parts: The number of parts that a window is cut into. Each needs 11 samples or more.
-      filters: The channels of both convolutions.
-      units: The size of the BiLSTM in each direction.
-      hidden_units: The size of the classifier's hidden layer.
-      dropout: The dropout rate after the convolutions and after the BiLSTM.
-      attention: Which attention layers to use: "both", "channel", "spatial" or "none".
-      relu: Whether the BiLSTM uses ReLU in place of tanh, as in the paper's Table 4.
+        parts: The number of parts that a window is cut into. Each needs 11 samples or more.
+        filters: The channels of both convolutions.
+        units: The size of the BiLSTM in each direction.
+        hidden_units: The size of the classifier's hidden layer.
+        dropout: The dropout rate after the convolutions and after the BiLSTM.
+        attention: Which attention layers to use: "both", "channel", "spatial" or "none".
+        relu: Whether the BiLSTM uses ReLU in place of tanh, as in the paper's Table 4.
     """
 
     parts: int = 4

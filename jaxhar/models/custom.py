@@ -7,12 +7,11 @@ modules into a private package, and runs exactly the bytes that `model_sources` 
 
 import ast
 import builtins
-import functools
 import importlib
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field, fields
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
@@ -51,12 +50,12 @@ def model_sources(name: str) -> dict[str, bytes]:
     or through other local modules. Statements inside functions count too.
 
     Args:
-      name: The config's `model.name`.
+        name: The config's `model.name`.
 
     Returns:
-      File contents by relative path: `network.py`, then `model_imports/<path>.py` for each local
-      module, in sorted order. If they are written to a folder, its `network.py` loads with those
-      copies and has the same sources. The result is empty for a built-in model.
+        File contents by relative path: `network.py`, then `model_imports/<path>.py` for each local
+        module, in sorted order. If they are written to a folder, its `network.py` loads with those
+        copies and has the same sources. The result is empty for a built-in model.
     """
     path = custom_model_path(name)
     return _load(path).sources() if path else {}
@@ -268,7 +267,7 @@ class _CustomAdapter(BatchAdapter):
 
     @nn.nowrap
     def offered_arguments(self, batch: Batch, train: bool) -> dict[str, Any]:
-        """An optional `mask` is left alone: it may be an attention mask, and saved models had none."""
+        """Leaves an optional `mask` alone, since saved models were trained without one."""
         offered = super().offered_arguments(batch, train)
         mask = inspect.signature(self.module.__call__).parameters.get("mask")
         if mask and mask.default is not mask.empty and not isinstance(self.module, Network):

@@ -36,12 +36,12 @@ def fit_weights(log_probs: jax.Array, labels: jax.Array, example_weights: jax.Ar
     bisection on its derivative.
 
     Args:
-      log_probs: `[branches, examples, classes]`.
-      labels: `[examples]`.
-      example_weights: `[examples]`, zero for padding.
+        log_probs: `[branches, examples, classes]`.
+        labels: `[examples]`.
+        example_weights: `[examples]`, zero for padding.
 
     Returns:
-      `[branches]`, each from 0 to 4.
+        `[branches]`, each from 0 to 4.
     """
     targets = jax.nn.one_hot(labels, log_probs.shape[-1])
 
@@ -88,10 +88,10 @@ def fusion_stage(groups: Mapping[str, tuple[str, ...]], rule: str) -> Transform:
     """Returns the stage that fuses each group of branches, into `output_stream(rule + suffix)`.
 
     Args:
-      groups: The names of the branches to fuse, by a suffix for the results. The group with the
-        empty suffix gives the recipe's prediction.
-      rule: The one of `RULES` that gives the prediction. The sum and the product are always scored.
-        Weights are fitted, on the validation examples, only if this is "weighted".
+        groups: The names of the branches to fuse, by a suffix for the results. The group with the
+            empty suffix gives the recipe's prediction.
+        rule: The one of `RULES` that gives the prediction. The sum and the product are always
+            scored. Weights are fitted, on the validation examples, only if this is "weighted".
     """
     fused = tuple((suffix, names) for suffix, names in groups.items() if len(names) > 1)
     weighted = fused if rule == "weighted" else ()

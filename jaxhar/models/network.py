@@ -26,7 +26,7 @@ class Network(Layer):
     A subclass's fields become config keys `model.<field>` if their defaults are numbers or text.
 
     Attributes:
-      classes: The number of classes. See `Layer` for `dtype` and `kernel_init`.
+        classes: The number of classes. See `Layer` for `dtype` and `kernel_init`.
     """
 
     classes: int

@@ -18,11 +18,11 @@ class ParNet(Network):
     """PAR-Net. See `Network` for how to call it.
 
     Attributes:
-      first_filters: The channels of the first convolution, whose width is 3.
-      second_filters: The channels of the second convolution, whose width is 1.
-      cnn_units: The size of the dense layer after the convolutions.
-      reservoir_units: The size of the reservoir.
-      hidden_units: The size of the classifier's hidden layer.
+        first_filters: The channels of the first convolution, whose width is 3.
+        second_filters: The channels of the second convolution, whose width is 1.
+        cnn_units: The size of the dense layer after the convolutions.
+        reservoir_units: The size of the reservoir.
+        hidden_units: The size of the classifier's hidden layer.
     """
 
     first_filters: int = 64

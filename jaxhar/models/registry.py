@@ -78,12 +78,12 @@ def build_recipe(section: Mapping[str, Any], task: Task, training: Training) -> 
     """Builds the stages that lead from raw windows to logits.
 
     Args:
-      section: A config's `model` section: `name`, and any of that model's settings.
-      task: The input streams and the classes.
-      training: How the recipe's networks train, if it has any.
+        section: A config's `model` section: `name`, and any of that model's settings.
+        task: The input streams and the classes.
+        training: How the recipe's networks train, if it has any.
 
     Returns:
-      The stages, in order.
+        The stages, in order.
     """
     settings = {k: tuple(v) if isinstance(v, list) else v for k, v in section.items()}
     name = str(settings.pop("name"))

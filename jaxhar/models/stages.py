@@ -29,7 +29,7 @@ Apply = Callable[[State, Batch], Streams]
 
 
 class Blockwise(ABC):
-    """A `Transform.fit` that summarises a block of examples at a time, and so needs little memory."""
+    """A `Transform.fit` that summarises a block of examples at a time, to save memory."""
 
     @abstractmethod
     def part(self, batch: Batch) -> Any:
@@ -56,10 +56,10 @@ class Transform:
     """A stage that is fitted in one pass, and is cheap enough to apply in every training step.
 
     Attributes:
-      name: The stage's name, under which its state is stored.
-      fit: Computes the state from a batch of all the member's examples.
-      apply: `apply(state, batch)` returns the streams to add or replace.
-      on: Whether it is fitted on the training or on the validation examples.
+        name: The stage's name, under which its state is stored.
+        fit: Computes the state from a batch of all the member's examples.
+        apply: `apply(state, batch)` returns the streams to add or replace.
+        on: Whether it is fitted on the training or on the validation examples.
     """
 
     name: str
@@ -73,12 +73,12 @@ class Map:
     """A stage that does not learn, so that its output is computed only once for each example.
 
     Attributes:
-      name: The stage's name, under which its state is stored.
-      apply: `apply(state, batch)` returns the streams to add or replace.
-      init: `init(key, batch, hyper)` draws the state, such as a reservoir, from a member's key.
-      hyper: Names and values for `init`. A member may override them as `<stage>.<name>`.
-      sample: How many of the member's training examples `init` gets. With 0 it gets zeros.
-      cached: Whether to keep the output. That does not pay if only a `Solve` reads it.
+        name: The stage's name, under which its state is stored.
+        apply: `apply(state, batch)` returns the streams to add or replace.
+        init: `init(key, batch, hyper)` draws the state, such as a reservoir, from a member's key.
+        hyper: Names and values for `init`. A member may override them as `<stage>.<name>`.
+        sample: How many of the member's training examples `init` gets. With 0 it gets zeros.
+        cached: Whether to keep the output. That does not pay if only a `Solve` reads it.
     """
 
     name: str
@@ -94,15 +94,15 @@ class Training:
     """How a network trains. The fields are the config keys `train.<field>`.
 
     Attributes:
-      epochs: The number of passes over the training examples.
-      batch_size: The examples in a step, over all devices.
-      learning_rate: The rate in the first epoch.
-      optimizer: The optimizer's name.
-      keep: Which epoch's weights to keep: the "best" on validation, or the "last".
-      decay: The fraction of the learning rate that is lost, linearly, over the epochs.
-      validate: Whether to validate after each epoch. If not, the last epoch is kept.
-      dtype: The type that training steps compute in, one of `DTYPES`. Parameters, statistics and
-        the loss are always float32, and so are validation, prediction and export.
+        epochs: The number of passes over the training examples.
+        batch_size: The examples in a step, over all devices.
+        learning_rate: The rate in the first epoch.
+        optimizer: The optimizer's name.
+        keep: Which epoch's weights to keep: the "best" on validation, or the "last".
+        decay: The fraction of the learning rate that is lost, linearly, over the epochs.
+        validate: Whether to validate after each epoch. If not, the last epoch is kept.
+        dtype: The type that training steps compute in, one of `DTYPES`. Parameters, statistics and
+            the loss are always float32, and so are validation, prediction and export.
     """
 
     epochs: int = 100
@@ -131,14 +131,14 @@ class Gradient:
     A member may set smaller `<stage>.widths`, and then learns what that narrower network would.
 
     Attributes:
-      name: The stage's name, under which its variables are stored.
-      network: A Flax module whose `__call__(batch, train)` returns logits `[batch, classes]`.
-        `BatchAdapter` makes one from a module that takes plain arrays.
-      training: The epochs, the learning rate and so on.
-      output: The stream that gets the logits. None for a stage that only prepares a later one.
-      loss: `loss(logits, batch)` returns one value for each example.
-      trainable: The names of the network's top-level layers that train. If empty, all do.
-      start_from: An earlier stage, from which layers of the same name take their first weights.
+        name: The stage's name, under which its variables are stored.
+        network: A Flax module whose `__call__(batch, train)` returns logits `[batch, classes]`.
+            `BatchAdapter` makes one from a module that takes plain arrays.
+        training: The epochs, the learning rate and so on.
+        output: The stream that gets the logits. None for a stage that only prepares a later one.
+        loss: `loss(logits, batch)` returns one value for each example.
+        trainable: The names of the network's top-level layers that train. If empty, all do.
+        start_from: An earlier stage, from which layers of the same name take their first weights.
     """
 
     name: str
@@ -171,13 +171,13 @@ class Solve:
     """A stage that fits a ridge classifier in closed form.
 
     Attributes:
-      name: The stage's name, under which its state is stored.
-      stream: The stream of features, `[batch, features]`.
-      classes: The number of classes.
-      penalties: The ridge penalties to choose from. A member may set `<stage>.penalties`.
-      output: The stream that gets the logits.
-      blocks: Returns the size and the weight of each block of features, in order. If it is given,
-        the engine scales the features by block before the solve.
+        name: The stage's name, under which its state is stored.
+        stream: The stream of features, `[batch, features]`.
+        classes: The number of classes.
+        penalties: The ridge penalties to choose from. A member may set `<stage>.penalties`.
+        output: The stream that gets the logits.
+        blocks: Returns the size and the weight of each block of features, in order. If it is given,
+            the engine scales the features by block before the solve.
     """
 
     name: str
@@ -200,12 +200,12 @@ def predict(recipe: Recipe, state: Mapping[str, State], batch: Batch) -> jax.Arr
     """Classifies raw windows. It is a pure function, which `jax.jit` can trace.
 
     Args:
-      recipe: The stages.
-      state: One member's fitted state, by the name of the stage.
-      batch: The windows.
+        recipe: The stages.
+        state: One member's fitted state, by the name of the stage.
+        batch: The windows.
 
     Returns:
-      Probabilities `[batch, classes]`.
+        Probabilities `[batch, classes]`.
     """
     return jax.nn.softmax(apply_recipe(recipe, state, batch).streams[LOGITS])
 
@@ -221,8 +221,8 @@ def separate(recipe: Recipe) -> tuple[Recipe, dict[str, Any]]:
     """Splits a recipe into its structure and the hyperparameters that a member may set.
 
     Returns:
-      The recipe without those values, and the values by `<stage>.<name>`. Recipes whose first
-      results are equal can train as one population.
+        The recipe without those values, and the values by `<stage>.<name>`. Recipes whose first
+        results are equal can train as one population.
     """
     stages = []
     hyper: dict[str, Any] = {}

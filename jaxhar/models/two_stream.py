@@ -45,18 +45,19 @@ class Settings:
     """The config keys `model.<field>`.
 
     Attributes:
-      pose_frames: The number of evenly spaced frames that the pose stream reads.
-      smoothing: The width of the Gaussian that smooths poses over time, in spacings of those
-          frames.
-      subtract_mean: Whether to subtract each pose feature's mean over the clip.
-      select: Whether to use forward selection on the pose features.
-      units: The size of the pose stream's LSTM.
-      dropout: The dropout rate before and after that LSTM.
-      filters: The channels of each residual block of the video stream.
-      subtract_background: Whether each pixel is replaced by its distance from its mean in the clip.
-      fusion: The rule that gives the prediction: "weighted", "sum" or "product".
-      branches: Comma-separated models, one for each stream. By default each gets what suits it.
-      ablations: Whether to train and score the other variants of the pose stream too.
+        pose_frames: The number of evenly spaced frames that the pose stream reads.
+        smoothing: The width of the Gaussian that smooths poses over time, in spacings of those
+            frames.
+        subtract_mean: Whether to subtract each pose feature's mean over the clip.
+        select: Whether to use forward selection on the pose features.
+        units: The size of the pose stream's LSTM.
+        dropout: The dropout rate before and after that LSTM.
+        filters: The channels of each residual block of the video stream.
+        subtract_background: Whether each pixel is replaced by its distance from its mean in the
+            clip.
+        fusion: The rule that gives the prediction: "weighted", "sum" or "product".
+        branches: Comma-separated models, one for each stream. By default each gets what suits it.
+        ablations: Whether to train and score the other variants of the pose stream too.
     """
 
     pose_frames: int = 10
@@ -86,10 +87,10 @@ def recipe(task: Task, settings: Settings, training: Training, builders: RecipeB
     """Builds a branch for each stream, and the stage that fuses them.
 
     Args:
-      task: The input streams and the classes.
-      settings: The config's `model` section.
-      training: How all the networks train.
-      builders: The other models that a stream may get, as `builder(task, training)` by name.
+        task: The input streams and the classes.
+        settings: The config's `model` section.
+        training: How all the networks train.
+        builders: The other models that a stream may get, as `builder(task, training)` by name.
     """
     models = _choose_models(task, settings, builders)
     poses = [stream for stream, model in models.items() if model == _POSE_MODEL]
@@ -140,8 +141,8 @@ class PoseLstm(Network):
     """An LSTM whose mean output is classified. See `Network` for how to call it.
 
     Attributes:
-      units: The size of the LSTM.
-      dropout: The dropout rate before and after it.
+        units: The size of the LSTM.
+        dropout: The dropout rate before and after it.
     """
 
     units: int = Settings.units
@@ -227,8 +228,9 @@ class VideoResNet(Network):
     again. The maximum over space, averaged over time, is classified.
 
     Attributes:
-      filters: The channels of each block. Frames need `2 ** len(filters)` pixels a side or more.
-      subtract_background: Whether each pixel is replaced by its distance from its mean in the clip.
+        filters: The channels of each block. Frames need `2 ** len(filters)` pixels a side or more.
+        subtract_background: Whether each pixel is replaced by its distance from its mean in the
+            clip.
     """
 
     filters: tuple[int, ...] = Settings.filters
@@ -241,12 +243,12 @@ class VideoResNet(Network):
         """Classifies clips.
 
         Args:
-          x: `[batch, time, height, width, 3]`, from 0 to 255.
-          train: Whether to shift the clips at random, which needs the random key `dropout`.
-          example_ids: `[batch]`, which the shifts depend on. By default the clips' positions.
+            x: `[batch, time, height, width, 3]`, from 0 to 255.
+            train: Whether to shift the clips at random, which needs the random key `dropout`.
+            example_ids: `[batch]`, which the shifts depend on. By default the clips' positions.
 
         Returns:
-          Logits `[batch, classes]`.
+            Logits `[batch, classes]`.
         """
         if train:
             ids = jnp.arange(len(x)) if example_ids is None else example_ids

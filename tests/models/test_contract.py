@@ -15,11 +15,11 @@ from jaxhar.engine.members import Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
+from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import (
     MODELS,
     build_recipe,
     default_settings,
-    model_source,
     width_settings,
 )
 from jaxhar.models.stages import Training, separate
@@ -48,9 +48,9 @@ def small(name):
     sizes = {
         key: 8 for key, value in default_settings(name).items() if type(value) is int and value > 8
     }
-    own = {"cbam": {"parts": 2, "dropout": 0.1}, "ahdan": {"cnn_epochs": 2}}
-    own |= {"drtn": {"weights": "random", "encoder_blocks": 1}}
-    return {"name": name, **sizes, **own.get(name, {})}
+    special = {"cbam": {"parts": 2, "dropout": 0.1}, "ahdan": {"cnn_epochs": 2}}
+    special |= {"drtn": {"weights": "random", "encoder_blocks": 1}}
+    return {"name": name, **sizes, **special.get(name, {})}
 
 
 def fit(name, members, devices=1, padding=0.0, chunk=1, epochs=TRAINING.epochs, masked=False):
@@ -90,7 +90,7 @@ def test_a_member_equals_itself_alone_and_masked_in_a_wider_model(model):
 
 
 def test_it_saves_and_loads(model, tmp_path):
-    save_models(tmp_path / "model", {0: model}, model_source(model.settings["name"]))
+    save_models(tmp_path / "model", {0: model}, model_sources(model.settings["name"]))
     loaded = load_model(tmp_path / "model")
     assert loaded.task == TASK
     np.testing.assert_array_equal(loaded.predict_proba(clips()), model.predict_proba(clips()))
@@ -128,13 +128,13 @@ def test_the_papers_models_have_the_sizes_worked_out_by_hand():
     ahdan = convolutions + gru + 66 * 64 + (65 + statistics + 1) * 6
     assert weights("ahdan", 128, 9, 6) == ahdan
     plain = 37 * 128 + 513 * 128 + 2 * (11 * 128 + 101) * 400 + 400 + 201 * 100 + 101 * 6
-    for attention, more in {
+    for attention, extra in {
         "none": 0,
         "spatial": 8,
         "channel": 257 * 128,
         "both": 257 * 128 + 8,
     }.items():
-        assert weights("cbam", 128, 9, 6, attention=attention) == plain + more
+        assert weights("cbam", 128, 9, 6, attention=attention) == plain + extra
 
 
 @pytest.mark.parametrize(("name", "fewest"), [("cnn", 6), ("cbam", 44)])
