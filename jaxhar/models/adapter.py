@@ -69,7 +69,7 @@ class BatchAdapter(nn.Module):
 def _in_lower_precision(module: Any, batch: Batch, dtype: Any) -> tuple[Callable, Batch]:
     """Returns a form of the bound `module` that computes in `dtype`, and the batch to give it."""
     if any(field.name == "dtype" for field in fields(module)):
-        return module.copy(parent=module.scope, dtype=dtype), batch
+        return module.copy(parent=module.scope.rewound(), dtype=dtype), batch
 
     def call(module: Any, *args: Any, **kwargs: Any) -> Any:
         return module(*args, **kwargs)

@@ -68,7 +68,7 @@ class Settings:
 
     connections: str = "integrated"
     fine_tune: bool = False
-    make_param: str = IMAGENET
+    weights: str = IMAGENET
     image_size: int = 224
     segment: int = 32
     hop: int = 16
@@ -160,11 +160,8 @@ class Drtn(Network):
         Returns:
             Logits `[batch, classes]`.
         """
-        settings, dropout, options = (
-            self.settings,
-            Dropout(self.settings.dropout),
-            self.layer_options,
-        )
+        settings, options = self.settings, self.layer_options
+        dropout = Dropout(settings.dropout)
         spatial = Dense(settings.width, name="project", **options)(self._image_tokens(image, train))
         spatial = nn.relu(self._add_positions(spatial, "rows"))
         frames = nn.relu(Conv(settings.width, 3, "same", name="stem", **options)(x))

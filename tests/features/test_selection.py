@@ -19,7 +19,7 @@ def examples(seed):
 
 
 def plain_loop(x, targets, folds, penalty):
-    def merit(features):
+    def score(features):
         flat, scores = x[:, :, features].reshape(len(x), -1).astype(float), np.zeros(targets.shape)
         for held in folds == np.unique(folds)[:, None]:
             ridge = Ridge(penalty * (~held).sum()).fit(flat[~held], targets[~held])
@@ -28,28 +28,30 @@ def plain_loop(x, targets, folds, penalty):
 
     order, accuracies = [], []
     for _ in range(x.shape[2]):
-        merits = {new: merit([*order, new]) for new in range(x.shape[2]) if new not in order}
-        order.append(max(merits, key=merits.get))
-        accuracies.append(merits[order[-1]][0])
+        scores_by_feature = {
+            new: score([*order, new]) for new in range(x.shape[2]) if new not in order
+        }
+        order.append(max(scores_by_feature, key=scores_by_feature.get))
+        accuracies.append(scores_by_feature[order[-1]][0])
     return order, accuracies
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_batch_equals_a_plain_loop_and_ignores_padding(seed):
     x, targets, folds = examples(seed)
-    path = select(x, targets, np.float32(np.arange(90) < 80), folds, 0.1)
+    ranking = select(x, targets, np.float32(np.arange(90) < 80), folds, 0.1)
     order, accuracies = plain_loop(x[:80], targets[:80], folds[:80], 0.1)
-    assert path.order.tolist() == order
-    np.testing.assert_allclose(path.accuracies, accuracies, atol=1e-6)
+    assert ranking.order.tolist() == order
+    np.testing.assert_allclose(ranking.accuracies, accuracies, atol=1e-6)
     assert set(order[:2]) in ({1, 4}, {2, 4})
 
 
 def test_the_longest_of_the_best_prefixes_is_kept():
-    path = Ranking(np.array([3, 0, 2, 1]), np.array([0.5, 0.9, 0.9, 0.8]))
-    assert path.mask.tolist() == [True, False, True, True]
+    ranking = Ranking(np.array([3, 0, 2, 1]), np.array([0.5, 0.9, 0.9, 0.8]))
+    assert ranking.mask.tolist() == [True, False, True, True]
 
 
-def test_folds_keep_people_together_and_part_a_lone_person():
-    deal, weights = jax.jit(assign_folds), np.array([1, 1, 1, 1, 0])
-    assert deal(np.array([12, 2, 12, 7, 0]), weights)[:4].tolist() == [2, 0, 2, 1]
-    assert len(set(deal(np.full(5, 3), weights)[:4].tolist())) == 4
+def test_folds_keep_people_together_and_split_a_single_person():
+    assign, weights = jax.jit(assign_folds), np.array([1, 1, 1, 1, 0])
+    assert assign(np.array([12, 2, 12, 7, 0]), weights)[:4].tolist() == [2, 0, 2, 1]
+    assert len(set(assign(np.full(5, 3), weights)[:4].tolist())) == 4

@@ -9,12 +9,12 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(2, 4, 5, 6, 3)).astype(np.float32)
 
 
-@pytest.mark.parametrize("reach", [(1, 3, 3), (3, 1, 1)])
-def test_the_convolution_and_its_gradients_match_xlas(reach):
-    kernel, weights = np.float32(rng.normal(size=(*reach, 3, 2))), np.float32(X[..., :2] ** 2)
+@pytest.mark.parametrize("size", [(1, 3, 3), (3, 1, 1)])
+def test_the_convolution_and_its_gradients_match_xlas(size):
+    kernel, weights = np.float32(rng.normal(size=(*size, 3, 2))), np.float32(X[..., :2] ** 2)
 
     def ours(x, kernel):
-        return Conv3D(2, reach).apply({"params": {"kernel": kernel}}, x)
+        return Conv3D(2, size).apply({"params": {"kernel": kernel}}, x)
 
     def theirs(x, kernel):
         layout = "NTHWC", "THWIO", "NTHWC"
