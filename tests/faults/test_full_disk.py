@@ -50,7 +50,7 @@ SAVING = """
 import resource, sys
 from pathlib import Path
 import numpy as np
-from jaxhar.core.command import run
+from jaxhar.core.cli import run
 from jaxhar.engine import checkpoints
 from jaxhar.engine.members import Progress
 
