@@ -115,13 +115,13 @@ class StoredRun:
     path: Path
 
     @property
-    def arriving(self) -> Path:
+    def pending_results(self) -> Path:
         """The folder where new results are complete before they move into place, metrics last."""
         return self.path / ".new-results"
 
     @property
     def finished(self) -> bool:
-        return (self.path / METRICS).exists() and not (self.arriving / METRICS).exists()
+        return (self.path / METRICS).exists() and not (self.pending_results / METRICS).exists()
 
     def identity(self) -> dict[str, Any]:
         """Returns `run.json`: the format, and the digests of the data, split and model file."""
@@ -151,7 +151,7 @@ class StoredRun:
 
     def newest_metrics(self) -> dict[str, Any]:
         """Returns the latest metrics, even if they are not in place yet; `{}` if there are none."""
-        for path in (self.arriving / METRICS, self.path / METRICS):
+        for path in (self.pending_results / METRICS, self.path / METRICS):
             if path.exists():
                 self.identity()
                 remedy = "Delete it, and the run's command writes it again from the checkpoints."

@@ -33,39 +33,39 @@ class RunLengths:
     sizes: np.ndarray
     labels: np.ndarray
     alone: np.ndarray  # True for a run that is the only one in its recording.
-    uncut: np.ndarray  # True where no gap cuts the run's recording.
-    tested: np.ndarray  # True for test runs, whose labels must not influence any choice.
-    span: int  # The samples in a default window, before `MAX_WINDOW_STEPS` is applied.
-    ready: bool = False  # Whether the data came already cut into windows.
+    has_no_gap: np.ndarray  # True where no gap cuts the run's recording.
+    in_test: np.ndarray  # True for test runs, whose labels must not influence any choice.
+    uncapped_window: int  # The samples in a default window, before `MAX_WINDOW_STEPS` is applied.
+    is_windowed: bool = False  # Whether the data came already cut into windows.
 
     @property
-    def usual(self) -> int:
+    def default_window(self) -> int:
         """The default window length."""
-        return min(self.span, MAX_WINDOW_STEPS)
+        return min(self.uncapped_window, MAX_WINDOW_STEPS)
 
     @cached_property
     def classes(self) -> dict[str, np.ndarray]:
         """The positions of each class's runs, without the test runs."""
         rows = defaultdict(list)
-        for row in np.flatnonzero(~self.tested).tolist():
+        for row in np.flatnonzero(~self.in_test).tolist():
             rows[self.labels[row]].append(row)
         return {label: np.array(rows[label]) for label in sorted(rows)}
 
     @property
     def are_clips(self) -> bool:
         """Whether the data is short recordings with one label each, several for each class."""
-        longest = max(_CLIP_WINDOWS * self.span, _MAX_CLIP_STEPS * self.ready)
+        longest = max(_CLIP_WINDOWS * self.uncapped_window, _MAX_CLIP_STEPS * self.is_windowed)
         short = self.alone & (self.sizes <= longest)
         return bool(
             len(short) >= 2 * len(self.classes)
-            and short[~self.tested].mean() >= 0.8
+            and short[~self.in_test].mean() >= 0.8
             and all(short[rows].mean() >= 0.5 for rows in self.classes.values())
         )
 
     @property
     def are_rows(self) -> bool:
         """Whether the label changes about every row, as in a shuffled table of features."""
-        typical = float(np.median(self.sizes[~self.tested]))
+        typical = float(np.median(self.sizes[~self.in_test]))
         return typical <= 2 and max(self.class_limits().values()) <= 4
 
     @property
@@ -83,19 +83,19 @@ class RunLengths:
         plausible = {
             label: limit
             for label, limit in limits.items()
-            if limit >= self.usual / (16 if len(self.classes[label]) > 2 else 4)
+            if limit >= self.default_window / (16 if len(self.classes[label]) > 2 else 4)
         }
         return plausible if len(plausible) >= max(2, len(limits) / 2) else limits
 
     @property
-    def scarce_limit(self) -> int:
+    def data_limit(self) -> int:
         """The longest window that leaves the typical class enough windows to split."""
         totals = [self.sizes[rows].sum() for rows in self.classes.values()]
-        return max(int(np.median(totals)) // _WINDOWS_PER_CLASS, self.usual // 8)
+        return max(int(np.median(totals)) // _WINDOWS_PER_CLASS, self.default_window // 8)
 
-    def sparing_recordings(self, length: int) -> int:
+    def fit_short_recordings(self, length: int) -> int:
         """Shortens `length` by up to half, so that short one-label recordings hold a window."""
-        nearly_fitting = self.alone & self.uncut & (2 * self.sizes >= length)
+        nearly_fitting = self.alone & self.has_no_gap & (2 * self.sizes >= length)
         return int(self.sizes[nearly_fitting].min(initial=length))
 
 

@@ -67,7 +67,7 @@ class Groups:
     """Examples gathered into groups that a split keeps together."""
 
     kind: str  # "person", "recording", "label run", "time block" or "window"
-    of: np.ndarray  # [examples], the group's number; -1 for a window that spans two time blocks.
+    ids: np.ndarray  # [examples], the group's number; -1 for a window that spans two time blocks.
     names: np.ndarray  # [groups]
     strata: np.ndarray  # [groups]; a split draws the same share of each stratum.
 
@@ -114,7 +114,7 @@ def _group_by_time_block(index: Index) -> Groups:
         usable[row] = index.stop[row] <= next_block_start
     groups = _stratified_groups("time block", keys[usable], index.label[usable])
     ids = np.full(len(index), -1)
-    ids[usable] = groups.of
+    ids[usable] = groups.ids
     return Groups(groups.kind, ids, groups.names, groups.strata)
 
 
@@ -130,7 +130,7 @@ def _stratified_groups(kind: str, keys: np.ndarray, labels: np.ndarray) -> Group
 
 def groups_per_class(groups: Groups, labels: np.ndarray) -> np.ndarray:
     """Returns how many groups contain each class, in the order of the sorted class names."""
-    pairs = np.unique(np.stack([_factorise(labels)[1], groups.of]), axis=1)
+    pairs = np.unique(np.stack([_factorise(labels)[1], groups.ids]), axis=1)
     return np.bincount(pairs[0], pairs[1] >= 0).astype(int)
 
 
@@ -150,7 +150,7 @@ def hold_out(groups: Groups, fraction: float, seed: int) -> np.ndarray:
     for stratum in _shuffled_strata(groups, seed):
         count = min(max(round(fraction * len(stratum)), 1), len(stratum) - 1)
         held[stratum[:count]] = True
-    return held[groups.of]
+    return held[groups.ids]
 
 
 def _assign_folds(groups: Groups, count: int, seed: int) -> np.ndarray:
@@ -158,7 +158,7 @@ def _assign_folds(groups: Groups, count: int, seed: int) -> np.ndarray:
     order = np.concatenate(list(_shuffled_strata(groups, seed)))
     fold = np.full(len(groups.names) + 1, -1)
     fold[order] = np.arange(len(order)) % count
-    return fold[groups.of]
+    return fold[groups.ids]
 
 
 def _fold_masks(groups: Groups, count: int, seed: int, setting: str) -> list[np.ndarray]:
@@ -215,7 +215,7 @@ def _subject(index: Index, options: SplitOptions) -> TestSets:
         return TestSets("person", [np.isin(index.subject, people)])
     groups = coarsest_groups(index)
     test = hold_out(groups, options.test_fraction, options.seed)
-    return TestSets(groups.kind, [test], groups.of >= 0)
+    return TestSets(groups.kind, [test], groups.ids >= 0)
 
 
 def _official(index: Index, options: SplitOptions) -> TestSets:
@@ -235,7 +235,7 @@ def _kfold(index: Index, options: SplitOptions) -> TestSets:
     _refuse_test_subjects(options)
     groups = coarsest_groups(index)
     masks = _fold_masks(groups, options.folds, options.seed, "split.folds")
-    return TestSets(groups.kind, masks, groups.of >= 0)
+    return TestSets(groups.kind, masks, groups.ids >= 0)
 
 
 def _loso(index: Index, options: SplitOptions) -> TestSets:
@@ -349,7 +349,7 @@ def _with_validation(
     else:
         masks = [hold_out(groups, options.validation_fraction, seed)]
     for held in masks:
-        yield Split(rest[~held & (groups.of >= 0)], rest[held], test_rows, test_sets.unit)
+        yield Split(rest[~held & (groups.ids >= 0)], rest[held], test_rows, test_sets.unit)
 
 
 def _validation_groups(index: Index, options: SplitOptions) -> Groups:

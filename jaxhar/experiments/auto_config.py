@@ -238,21 +238,24 @@ def _window_length(stretches: RunLengths, rate: float | None) -> tuple[int, str]
     if not rate and stretches.are_rows:
         return 1, "the label changes from row to row, so each row is one example"
     length, why = min(_window_limits(stretches, rate), key=lambda limit: limit[0])
-    if (shorter := stretches.sparing_recordings(length)) < length:
+    if (shorter := stretches.fit_short_recordings(length)) < length:
         return shorter, "a longer window would lose the shortest recordings"
     return length, why
 
 
 def _window_limits(stretches: RunLengths, rate: float | None) -> Iterator[tuple[int, str]]:
     """Yields upper limits on the window length, each with its reason."""
-    if stretches.usual < stretches.span:
-        yield stretches.usual, "the longest automatic window. Set data.resample to lower the rate"
-    if rate and stretches.usual > round(DEFAULT_WINDOW_SECONDS * rate):
-        yield stretches.usual, "a shorter window would hold too few samples at this rate"
-    yield stretches.usual, "the usual length for continuous recordings"
+    if stretches.default_window < stretches.uncapped_window:
+        yield (
+            stretches.default_window,
+            "the longest automatic window. Set data.resample to lower the rate",
+        )
+    if rate and stretches.default_window > round(DEFAULT_WINDOW_SECONDS * rate):
+        yield stretches.default_window, "a shorter window would hold too few samples at this rate"
+    yield stretches.default_window, "the usual length for continuous recordings"
     for label, limit in stretches.class_limits().items():
         yield limit, f"a longer window would lose much of {label}, whose stretches are short"
-    yield stretches.scarce_limit, "there is too little data in each class for a longer window"
+    yield stretches.data_limit, "there is too little data in each class for a longer window"
 
 
 def _duration(samples: int, rate: float | None) -> str:
@@ -309,7 +312,7 @@ def _covering_seed(index: Index, options: SplitOptions) -> int:
     missing = []
     for seed in range(_MAX_SEEDS_TRIED):
         test = splits.hold_out(groups, options.test_fraction, seed)
-        sides = classes[~test & (groups.of >= 0)], classes[test]
+        sides = classes[~test & (groups.ids >= 0)], classes[test]
         missing.append(tuple(len(groups_per_class) - len(np.unique(side)) for side in sides))
         if missing[-1] <= best_possible:
             break

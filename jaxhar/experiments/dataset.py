@@ -83,7 +83,7 @@ class Examples:
     @cached_property
     def groups(self) -> np.ndarray:
         """`[windows]`: a number for each window's person, or recording if no people are named."""
-        return coarsest_groups(self.index).of.astype(np.int32)
+        return coarsest_groups(self.index).ids.astype(np.int32)
 
     @property
     def notes(self) -> Iterator[str]:

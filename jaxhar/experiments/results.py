@@ -264,7 +264,7 @@ def model_metadata(experiment: Experiment, rows: np.ndarray) -> ModelMetadata:
         [note for note in (simulated, config.note) if note],
         people_in(examples.index.subject[rows]),
         _window_spec(examples, rows),
-        fit_profile(examples.inputs, examples.windows(sample), groups.of, by_person),
+        fit_profile(examples.inputs, examples.windows(sample), groups.ids, by_person),
     )
 
 

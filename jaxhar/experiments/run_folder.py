@@ -176,7 +176,7 @@ class RunFolder(StoredRun):
     def new_results(self) -> Iterator[Path]:
         """Yields a folder to write results to. The old ones stay until the new set is complete."""
         self._check_results_are_ours()
-        with atomic(self.arriving) as draft:
+        with atomic(self.pending_results) as draft:
             yield draft
             _copy_missing(self.model, draft / self.model.name)  # Such as a user's ONNX export.
         self._move_results_in()
@@ -209,11 +209,11 @@ class RunFolder(StoredRun):
         return True
 
     def _move_results_in(self) -> None:
-        if self.arriving.exists():
+        if self.pending_results.exists():
             for name in _RESULTS:
-                if (self.arriving / name).exists():
-                    put_in_place(self.arriving / name, self.path / name)
-            shutil.rmtree(self.arriving)
+                if (self.pending_results / name).exists():
+                    put_in_place(self.pending_results / name, self.path / name)
+            shutil.rmtree(self.pending_results)
 
     def _stored_config(self) -> dict[str, Any]:
         """Returns `config.json` by dotted key. Keys that a later release added get defaults."""
