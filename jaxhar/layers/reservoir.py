@@ -263,7 +263,8 @@ def pooled_bank(weights: Weights, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         maximum and fraction of positive states, and the trends `[batch, reservoirs, 2 * units]`,
         which are the first two coefficients of the states' cosine transform after the mean.
     """
-    by_time, steps = x.transpose(1, 2, 0), x.shape[1]
+    # Without the barrier, a GPU's compiler takes seconds to tile this together with what made `x`.
+    by_time, steps = jax.lax.optimization_barrier(x).transpose(1, 2, 0), x.shape[1]
     cosines = np.cos(np.pi * np.outer((np.arange(steps) + 0.5) / steps, [1, 2])).astype(np.float32)
 
     def run_reservoir(reservoir: Weights) -> tuple[jax.Array, jax.Array]:
