@@ -14,6 +14,10 @@ class UserError(Exception):
     """Bad input. The message says what happened, where, and what to do about it."""
 
 
+class UnsuitableDataError(UserError):
+    """The model does not fit this data, such as a skeleton model on a wrist sensor."""
+
+
 class DamageError(UserError):
     """A stored file is missing, or has changed since jaxhar wrote it."""
 
