@@ -14,8 +14,8 @@ class UserError(Exception):
     """Bad input. The message says what happened, where, and what to do about it."""
 
 
-class UnsuitableDataError(UserError):
-    """The model does not fit this data, such as a skeleton model on a wrist sensor."""
+class UnsuitableModelError(UserError):
+    """A model cannot take this kind of data. A leaderboard marks it, and counts no failure."""
 
 
 class DamageError(UserError):
