@@ -62,18 +62,3 @@ def write_array(path: Path, array: np.ndarray) -> None:
 def read_array(path: Path, dtype: type) -> np.ndarray:
     """Returns the flattened array in a file for which `is_cached` is true."""
     return np.fromfile(path, np.uint8)[:-_CHECKSUM_BYTES].view(dtype)
-
-
-@dataclass(frozen=True)
-class Clips:
-    """The frames of some clips, which stay on disk until they are read."""
-
-    keys: Sequence[str]
-    count: int
-    size: int
-
-    def read(self) -> np.ndarray:
-        return read_frames(self.keys, self.count, self.size)
-
-
-clips_of = Clips
