@@ -1,8 +1,8 @@
-"""Forward feature selection by a ridge classifier's accuracy out of fold.
+"""Forward feature selection by a ridge classifier's cross-validated accuracy.
 
-A feature is a block of columns, one a frame. What the chosen features explain is swept out of
-the others (block Gaussian elimination), so a candidate costs one small solve a fold, and all
-candidates are scored in one batch.
+A feature is a block of columns, with one column for each frame. What the selected features explain
+is removed from the others by block Gaussian elimination. So a candidate costs one small solve in
+each fold, and all candidates are scored at once.
 """
 
 from typing import NamedTuple
@@ -13,32 +13,43 @@ import jax.numpy as jnp
 FOLDS = 5
 
 
-class Path(NamedTuple):
-    order: jax.Array  # [features], as they were added.
+class Ranking(NamedTuple):
+    """The result of forward selection."""
+
+    order: jax.Array  # [features], the features' indices in the order in which they were added.
     accuracies: jax.Array  # [features], after each addition.
 
     @property
     def kept(self) -> jax.Array:
-        """The most features that reach the best accuracy."""
+        """The largest number of features that reaches the best accuracy."""
         return len(self.order) - jnp.argmax(self.accuracies[::-1])
 
     @property
     def mask(self) -> jax.Array:
+        """`[features]`, true for those that are kept."""
         return jnp.argsort(self.order) < self.kept
 
 
-class _Rest(NamedTuple):
-    """What the features chosen so far leave unexplained."""
+class _Residuals(NamedTuple):
+    """What the features selected so far leave unexplained."""
 
-    gram: jax.Array  # [folds, features, frames, features, frames], outside the fold.
+    gram: jax.Array  # [folds, features, frames, features, frames], without the fold's examples.
     cross: jax.Array  # [folds, features, frames, classes]
-    x: jax.Array  # [examples, features, frames], each under the fit that leaves it out.
-    scores: jax.Array  # [examples, classes], out of fold.
-    taken: jax.Array  # [features]
+    x: jax.Array  # [examples, features, frames], from the fit that holds the example out.
+    scores: jax.Array  # [examples, classes], the held-out predictions.
+    selected: jax.Array  # [features]
 
 
-def deal_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
-    """Deals the real examples' groups to the folds in turn; or the examples, of a single group."""
+def assign_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
+    """Assigns whole groups to the folds in turn, or single examples if there is only one group.
+
+    Args:
+        groups: `[examples]`, such as each example's person.
+        weights: `[examples]`, zero for padding.
+
+    Returns:
+        Each example's fold, `[examples]`.
+    """
     real = weights > 0
     groups = jnp.where(real, groups, groups.max() + 1)
     ranks = jnp.unique(groups, return_inverse=True, size=len(groups))[1]
@@ -47,70 +58,89 @@ def deal_folds(groups: jax.Array, weights: jax.Array) -> jax.Array:
 
 def forward_selection(
     x: jax.Array, targets: jax.Array, weights: jax.Array, folds: jax.Array, penalty: float
-) -> Path:
-    """Orders the features of `x [examples, frames, features]`, for one-hot `targets`.
+) -> Ranking:
+    """Orders all features, each time adding the one that gives the best held-out accuracy.
 
-    `penalty` is per example. Of equally accurate candidates, the least squared error wins.
+    Of equally accurate candidates, the one with the least squared error is added.
+
+    Args:
+        x: `[examples, frames, features]`.
+        targets: One-hot labels `[examples, classes]`.
+        weights: `[examples]`, zero for padding.
+        folds: `[examples]`, as from `assign_folds`.
+        penalty: The ridge penalty per example.
+
+    Returns:
+        The order of the features, and the accuracy after each addition.
     """
-    held = jax.nn.one_hot(folds, FOLDS)
+    held_out = jax.nn.one_hot(folds, FOLDS)
 
-    def add(rest: _Rest, _: None) -> tuple[_Rest, tuple]:
-        own = jnp.einsum("kfsft->kfst", rest.gram)
-        own = jnp.where(rest.taken[:, None, None], jnp.eye(x.shape[1]), own)
-        inverses = _inverse(own)
-        scores = rest.scores + jnp.einsum("nk,nft,kftc->fnc", held, rest.x, inverses @ rest.cross)
+    def add(residuals: _Residuals, no_input: None) -> tuple[_Residuals, tuple]:
+        blocks = jnp.einsum("kfsft->kfst", residuals.gram)
+        blocks = jnp.where(residuals.selected[:, None, None], jnp.eye(x.shape[1]), blocks)
+        inverses = _inverse(blocks)
+        scores = residuals.scores + jnp.einsum(
+            "nk,nft,kftc->fnc", held_out, residuals.x, inverses @ residuals.cross
+        )
         hits = (scores.argmax(axis=-1) == targets.argmax(axis=-1)) @ weights
-        hits = jnp.where(rest.taken, -1, hits)
+        hits = jnp.where(residuals.selected, -1, hits)
         errors = jnp.square(scores - targets).sum(axis=-1) @ weights
         best = jnp.where(hits == hits.max(), errors, jnp.inf).argmin()
-        swept = _sweep(rest, best, inverses[:, best], held)._replace(scores=scores[best])
-        return swept, (best, hits[best] / weights.sum())
+        remaining = _eliminate_feature(residuals, best, inverses[:, best], held_out)._replace(
+            scores=scores[best]
+        )
+        return remaining, (best, hits[best] / weights.sum())
 
     with jax.default_matmul_precision("highest"):
-        start = _start(x.swapaxes(1, 2), targets, weights, held, penalty)
-        return Path(*jax.lax.scan(add, start, length=x.shape[2])[1])
+        start = _initial_residuals(x.swapaxes(1, 2), targets, weights, held_out, penalty)
+        return Ranking(*jax.lax.scan(add, start, length=x.shape[2])[1])
 
 
-def _start(
-    x: jax.Array, targets: jax.Array, weights: jax.Array, held: jax.Array, penalty: float
-) -> _Rest:
-    """With no feature chosen, each fold's fit is its intercept."""
-    flat, outside = x.reshape(len(x), -1), weights * (1 - held.T)
-    counts = jnp.maximum(outside.sum(axis=1, keepdims=True), 1)
-    means, priors = outside @ flat / counts, outside @ targets / counts
+def _initial_residuals(
+    x: jax.Array, targets: jax.Array, weights: jax.Array, held_out: jax.Array, penalty: float
+) -> _Residuals:
+    """With no feature selected, each fold's classifier is only an intercept."""
+    flat, train_weights = x.reshape(len(x), -1), weights * (1 - held_out.T)
+    counts = jnp.maximum(train_weights.sum(axis=1, keepdims=True), 1)
+    means, priors = train_weights @ flat / counts, train_weights @ targets / counts
     centred = flat - means[:, None]
-    weighted = (centred * outside[..., None]).mT
+    weighted = (centred * train_weights[..., None]).mT
     gram = weighted @ centred + penalty * counts[..., None] * jnp.eye(flat.shape[1])
-    return _Rest(
+    return _Residuals(
         gram.reshape(FOLDS, *x.shape[1:], *x.shape[1:]),
         (weighted @ targets).reshape(FOLDS, *x.shape[1:], -1),
-        (flat - held @ means).reshape(x.shape),
-        held @ priors,
+        (flat - held_out @ means).reshape(x.shape),
+        held_out @ priors,
         jnp.zeros(x.shape[1], bool),
     )
 
 
 def _inverse(blocks: jax.Array) -> jax.Array:
-    """Gauss-Jordan on positive definite `[..., size, size]`.
+    """Inverts positive definite matrices `[..., size, size]` by Gauss-Jordan elimination.
 
-    `jnp.linalg.inv` of a batch this large hangs when all of a CPU's devices call it at once.
+    On a batch this large, `jnp.linalg.inv` hangs if all of a CPU's devices call it at once.
     """
     size = blocks.shape[-1]
 
-    def eliminate(pivot: jax.Array, both: jax.Array) -> jax.Array:
-        row = both[..., pivot, :] / both[..., pivot, pivot, None]
-        return (both - both[..., pivot, None] * row[..., None, :]).at[..., pivot, :].set(row)
+    def eliminate(pivot: jax.Array, augmented: jax.Array) -> jax.Array:
+        row = augmented[..., pivot, :] / augmented[..., pivot, pivot, None]
+        return (
+            (augmented - augmented[..., pivot, None] * row[..., None, :]).at[..., pivot, :].set(row)
+        )
 
-    both = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(size), blocks.shape)], axis=-1)
-    return jax.lax.fori_loop(0, size, eliminate, both)[..., size:]
+    augmented = jnp.concatenate([blocks, jnp.broadcast_to(jnp.eye(size), blocks.shape)], axis=-1)
+    return jax.lax.fori_loop(0, size, eliminate, augmented)[..., size:]
 
 
-def _sweep(rest: _Rest, feature: jax.Array, inverse: jax.Array, held: jax.Array) -> _Rest:
-    row = rest.gram[:, feature]
+def _eliminate_feature(
+    residuals: _Residuals, feature: jax.Array, inverse: jax.Array, held_out: jax.Array
+) -> _Residuals:
+    row = residuals.gram[:, feature]
     explained = jnp.einsum("kst,ktgu->ksgu", inverse, row)
-    return rest._replace(
-        gram=rest.gram - jnp.einsum("ksft,ksgu->kftgu", row, explained),
-        cross=rest.cross - jnp.einsum("ksft,ksc->kftc", explained, rest.cross[:, feature]),
-        x=rest.x - jnp.einsum("nk,ns,ksft->nft", held, rest.x[:, feature], explained),
-        taken=rest.taken.at[feature].set(True),
+    return residuals._replace(
+        gram=residuals.gram - jnp.einsum("ksft,ksgu->kftgu", row, explained),
+        cross=residuals.cross
+        - jnp.einsum("ksft,ksc->kftc", explained, residuals.cross[:, feature]),
+        x=residuals.x - jnp.einsum("nk,ns,ksft->nft", held_out, residuals.x[:, feature], explained),
+        selected=residuals.selected.at[feature].set(True),
     )
