@@ -6,7 +6,7 @@ their place.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import flax.linen as nn
@@ -85,8 +85,9 @@ class Layer(nn.Module):
         kernel_init: The initialiser of the weight matrices. The default is Glorot uniform.
     """
 
-    dtype: Dtype | None = field(default=None, kw_only=True)
-    kernel_init: Initializer = field(default=glorot, kw_only=True)
+    _: KW_ONLY
+    dtype: Dtype | None = None
+    kernel_init: Initializer = glorot
 
     @property
     def layer_options(self) -> dict[str, Any]:
@@ -103,7 +104,8 @@ class Dense(Layer):
     """
 
     features: int
-    bias_init: Initializer = field(default=zeros, kw_only=True)
+    _: KW_ONLY
+    bias_init: Initializer = zeros
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -132,10 +134,11 @@ class Conv(Layer):
     features: int
     width: int | Sequence[int]
     padding: str = "valid"
-    strides: int | Sequence[int] = field(default=1, kw_only=True)
-    kernel_dilation: int | Sequence[int] = field(default=1, kw_only=True)
-    use_bias: bool = field(default=True, kw_only=True)
-    bias_init: Initializer = field(default=zeros, kw_only=True)
+    _: KW_ONLY
+    strides: int | Sequence[int] = 1
+    kernel_dilation: int | Sequence[int] = 1
+    use_bias: bool = True
+    bias_init: Initializer = zeros
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -8,7 +8,7 @@ up. Their gradients are written by hand, so they work with `jax.grad` but not wi
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -108,9 +108,10 @@ class Recurrent(Layer):
     cell: str
     units: int
     reverse: bool = False
-    time_major: bool = field(default=False, kw_only=True)
-    recurrent_kernel_init: Initializer = field(default=orthogonal, kw_only=True)
-    bias_init: Initializer | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    time_major: bool = False
+    recurrent_kernel_init: Initializer = orthogonal
+    bias_init: Initializer | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None = None) -> jax.Array:
@@ -148,8 +149,9 @@ class Bidirectional(Layer):
 
     cell: str
     units: int
-    recurrent_kernel_init: Initializer = field(default=orthogonal, kw_only=True)
-    bias_init: Initializer | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    recurrent_kernel_init: Initializer = orthogonal
+    bias_init: Initializer | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, mask: jax.Array | None = None) -> jax.Array:

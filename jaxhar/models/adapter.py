@@ -49,7 +49,7 @@ class BatchAdapter(nn.Module):
     def __call__(self, batch: Batch, train: bool) -> jax.Array:
         """Returns the module's logits `[batch, classes]`, in float32."""
         call: Callable = self.module
-        if self.train_dtype != "float32" and train and not self.is_initializing():
+        if train and self.train_dtype != "float32" and not self.is_initializing():
             call, batch = _in_lower_precision(self.module, batch, jnp.dtype(self.train_dtype))
         first, *others = inspect.signature(self.module.__call__).parameters
         offered = self.offered_arguments(batch, train)

@@ -12,7 +12,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import field, fields
+from dataclasses import KW_ONLY, fields
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -221,7 +221,7 @@ def find_model_class(file: ModuleType) -> type[nn.Module]:
         for name, member in inspect.getmembers(file, inspect.isclass)
         if issubclass(member, nn.Module)
         and member.__module__ == file.__name__
-        and any(declared.name in CLASS_FIELDS for declared in fields(member))
+        and any(field.name in CLASS_FIELDS for field in fields(member))
     }
     if len(found) != 1 and "Model" not in found:
         raise UserError(
@@ -245,8 +245,9 @@ def custom_network(
 class _CustomAdapter(BatchAdapter):
     """Also checks the logits, and reports an error with its line in the user's file."""
 
-    classes: int = field(kw_only=True)
-    file: str = field(kw_only=True)
+    _: KW_ONLY
+    classes: int
+    file: str
 
     def setup(self) -> None:
         """Shares no scope, because saved models hold these variables under the name `module`."""

@@ -107,8 +107,9 @@ def test_more_padding_changes_nothing_for_a_recurrent_model(name):
     longer = batch.add(
         {"x": np.pad(batch.streams["x"], ((0, 0), (0, 7), (0, 0)), constant_values=5)}
     )
-    logits, variables = jax.jit(network.init_with_output)(jax.random.key(0), batch, False)
-    np.testing.assert_allclose(jax.jit(network.apply)(variables, longer, False), logits, atol=1e-6)
+    init, apply = (jax.jit(f, static_argnums=2) for f in (network.init_with_output, network.apply))
+    logits, variables = init(jax.random.key(0), batch, False)
+    np.testing.assert_allclose(apply(variables, longer, False), logits, atol=1e-6)
 
 
 def weights(name, steps, channels, classes, **settings):
