@@ -13,6 +13,11 @@ FORMAT = 1
 REMEDY = "Restore it, or train again."
 RESTORE = "Restore it, or train again with another --workdir."
 METRICS = "metrics.json"
+NOT_SAVED = (
+    "is a scikit-learn classifier, which leaderboard and sweep can score but jaxhar cannot save. "
+    "For a model to predict with, evaluate or export, train one with another model.name, such as "
+    "default."
+)
 
 # The structure that a JSON value must have. A schema is one of:
 #   int, float, str, ...   a value of that type (`object` is anything, and `None` is null)
@@ -80,6 +85,7 @@ _IDENTITY = {
     "data": {"name": str, "path": str, "digest": str},
     **dict.fromkeys(("split_digest", "test_digest", "model_digest"), str),
 }
+RATES_SCHEMA = {str: (float, None)}  # Of the entry `rates`, which release 0.1 did not write.
 _CONFIG = {"data": {"source": str, "window": int, "stride": int}, "model": {"name": str}}
 _PARTS = ("train", "validation", "test")
 _SPLIT = {"subjects": {part: [str] for part in _PARTS}, "windows": dict.fromkeys(_PARTS, int)}
@@ -127,7 +133,9 @@ class StoredRun:
         """Returns `run.json`: the format, and the digests of the data, split and model file."""
         if not (self.path / "run.json").exists():
             raise UserError(f"{self.path} holds no run. Give a folder that train has written.")
-        return read_versioned(self.path / "run.json", _IDENTITY, RESTORE)
+        identity = read_versioned(path := self.path / "run.json", _IDENTITY, RESTORE)
+        _check_schema({"rates": {}, **identity}, {"rates": RATES_SCHEMA}, path, RESTORE)
+        return identity
 
     def settings(self) -> dict[str, Any]:
         """Returns the run's config by dotted key, with lists as tuples."""
@@ -148,6 +156,11 @@ class StoredRun:
                 f"{self.path} has not finished. Run its train command again to resume it."
             )
         return self.newest_metrics()
+
+    def require_saved_model(self) -> None:
+        """Raises if the run is that of a classifier that was only scored."""
+        if (self.path / "run.json").exists() and not self.newest_metrics().get("saved", True):
+            raise UserError(f"The model in {self.path} {NOT_SAVED}")
 
     def newest_metrics(self) -> dict[str, Any]:
         """Returns the latest metrics, even if they are not in place yet; `{}` if there are none."""

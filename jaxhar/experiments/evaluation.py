@@ -60,6 +60,7 @@ def evaluate(
     start_jax()
     folder = RunFolder(Path(workdir))
     metrics = folder.metrics()
+    folder.require_saved_model()
     members = _select_members(metrics["members"], member)
     config = _reading_config(folder, data, overrides or {})
     custom = CustomMetrics(metrics_file) if metrics_file else None

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ DEPLOYED_NOTE = (
 _DEPLOYED_DIVERGED_NOTE = "The model to deploy diverged, so predict uses the first scored member."
 
 
-class _Scored(NamedTuple):
+class Scored(NamedTuple):
     """The predictions of a member that did not diverge."""
 
     test: Prediction
@@ -65,8 +66,6 @@ def write_results(
     deployed: TrainedMember | None = None,
 ) -> dict[str, Any]:
     """Finishes a run folder and returns its metrics. The `deployed` member is saved, not scored."""
-    from jaxhar.report.html import run_page  # Only this function needs Matplotlib.
-
     usable = {number: result for number, result in enumerate(trained) if not result.final.diverged}
     if not usable:
         raise UserError(
@@ -85,17 +84,36 @@ def write_results(
     next(iter(models.values())).predict_proba(data.examples.windows(np.arange(1)))
     scored = {n: _predict(models[n], experiment, n, result) for n, result in usable.items()}
     metrics = _run_metrics(experiment, trained, scored, deployed)
-    rows = prediction_rows([member.test for member in scored.values()], data.examples)
     with folder.new_results() as draft:
         metadata = metadata_files(_metadata_by_member(experiment, saved))
         save_models(draft / "model", models, experiment.model_sources, metadata)
-        write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
-        write_text(draft / "report.html", run_page(metrics, config.flat()))
-        write_json(draft / METRICS, metrics)
+        _write_scores(draft, experiment, scored, metrics)
     return metrics
 
 
-def _predict(model: Model, experiment: Experiment, number: int, trained: TrainedMember) -> _Scored:
+@on_main
+def write_unsaved_results(
+    folder: RunFolder, experiment: Experiment, results: Sequence[tuple[TrainedMember, Scored]]
+) -> None:
+    """Finishes the run folder of a scikit-learn classifier, which gets no `model/`."""
+    scored = {number: member for number, (_, member) in enumerate(results)}
+    metrics = _run_metrics(experiment, [trained for trained, _ in results], scored, None)
+    with folder.new_results() as draft:
+        _write_scores(draft, experiment, scored, metrics | {"saved": False})
+
+
+def _write_scores(
+    draft: Path, experiment: Experiment, scored: Mapping[int, Scored], metrics: Mapping[str, Any]
+) -> None:
+    from jaxhar.report.html import run_page  # Only this function needs Matplotlib.
+
+    rows = prediction_rows([member.test for member in scored.values()], experiment.data.examples)
+    write_text(draft / "predictions.csv", csv_text(COLUMNS, rows))
+    write_text(draft / "report.html", run_page(metrics, experiment.config.flat()))
+    write_json(draft / METRICS, metrics)
+
+
+def _predict(model: Model, experiment: Experiment, number: int, trained: TrainedMember) -> Scored:
     def predict(model: Model, rows: np.ndarray) -> Prediction:
         return predict_rows(model, experiment.data.examples, rows, number, trained.member.seed)
 
@@ -105,7 +123,7 @@ def _predict(model: Model, experiment: Experiment, number: int, trained: Trained
     # A refitted model is validated by its learning curve, but a fusion of streams has no curve.
     if trained.selection and test.outputs:
         model, validation = replace(model, state=trained.selection.state), split.validation
-    return _Scored(test, predict(model, validation) if len(validation) else None, seconds)
+    return Scored(test, predict(model, validation) if len(validation) else None, seconds)
 
 
 # The content of metrics.json.
@@ -114,7 +132,7 @@ def _predict(model: Model, experiment: Experiment, number: int, trained: Trained
 def _run_metrics(
     experiment: Experiment,
     trained: Sequence[TrainedMember],
-    scored: Mapping[int, _Scored],
+    scored: Mapping[int, Scored],
     deployed: TrainedMember | None,
 ) -> dict[str, Any]:
     data, split = experiment.data, experiment.data.split_options
@@ -149,7 +167,7 @@ def _run_metrics(
 
 
 def _member_metrics(
-    experiment: Experiment, number: int, trained: TrainedMember, scored: _Scored | None
+    experiment: Experiment, number: int, trained: TrainedMember, scored: Scored | None
 ) -> dict[str, Any]:
     validated_on = experiment.data.examples.index.subject[experiment.split(number).validation]
     return {

@@ -39,6 +39,8 @@ from jaxhar.inference.predictor import load
 from jaxhar.models.custom import MODEL_FILE
 from jaxhar.models.registry import short_name
 
+Rates = Mapping[str, float | None]  # In Hz, by the name of the stream.
+
 OTHER_WORKDIR = "choose another --workdir"  # The remedy for `refuse_overwrite`.
 
 _SETUP = ("run.json", "test_rows.npz", "config.json")  # What `begin` writes.
@@ -158,8 +160,16 @@ class RunFolder(StoredRun):
         return (
             stored["data"]["digest"] == examples.digest
             and stored.get("generator_digest", generator) == generator
-            and self._has_rates_of(examples)
+            and not rates_differ(self.rates(), sampling_rates(examples))
         )
+
+    def rates(self) -> Rates:
+        """Returns the rates that its work was done at. Release 0.1 kept them only with metrics."""
+        if self.holds_work and "rates" in (identity := self.identity()):
+            return identity["rates"]
+        with suppress(LookupError, TypeError):  # The run has no metrics yet.
+            return {s["kind"]: s["rate"] for s in self.newest_metrics()["data"]["streams"]}
+        return {}
 
     @on_main
     def begin(self, experiment: Experiment) -> None:
@@ -197,17 +207,6 @@ class RunFolder(StoredRun):
         refuse_overwrite(self.path / "predictions.csv", _is_predictions_csv, OTHER_WORKDIR)
         refuse_overwrite(self.path / "report.html", _is_report_html, OTHER_WORKDIR)
 
-    def _has_rates_of(self, examples: Examples) -> bool:
-        """The data's digest does not cover its rates, so they are compared with the metrics."""
-        with suppress(LookupError, TypeError):  # The run has no metrics yet.
-            stored = {s["kind"]: s["rate"] for s in self.newest_metrics()["data"]["streams"]}
-            return all(
-                math.isclose(stream.rate or 0, stored[name] or 0, rel_tol=_RATE_TOLERANCE)
-                for name, stream in examples.dataset.recordings[0].streams.items()
-                if name in stored
-            )
-        return True
-
     def _move_results_in(self) -> None:
         if self.pending_results.exists():
             for name in _RESULTS:
@@ -233,6 +232,19 @@ def result_settings(flat: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config values that affect a member's result, with paths cut to their names."""
     names = {key: short_name(flat[key]) for key in ("model.name", "data.source")}
     return {key: value for key, value in flat.items() if key not in _CHANGEABLE_KEYS} | names
+
+
+def sampling_rates(examples: Examples) -> Rates:
+    """Returns the rate of each stream, which the data's digest does not cover."""
+    return {name: stream.rate for name, stream in examples.dataset.recordings[0].streams.items()}
+
+
+def rates_differ(first: Rates, second: Rates) -> bool:
+    """Whether a stream that both have is further apart than two measurements of one rate are."""
+    return not all(
+        math.isclose(first[name] or 0, second[name] or 0, rel_tol=_RATE_TOLERANCE)
+        for name in first.keys() & second.keys()
+    )
 
 
 def model_code(sources: Mapping[str, bytes]) -> bytes:
@@ -276,6 +288,7 @@ def _identity(experiment: Experiment) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "data": {"name": dataset.name, "path": dataset.path, "digest": examples.digest},
+        "rates": sampling_rates(examples),
         "config_digest": _config_digest(experiment.config.flat()),
         "split_digest": _rows_digest(parts),
         "test_digest": _rows_digest([split.test for split in splits]),

@@ -12,8 +12,10 @@ import numpy as np
 from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import csv_header, json_with_keys, refuse_overwrite, write_json, write_text
+from jaxhar.core.formats import NOT_SAVED
 from jaxhar.core.processes import on_main
 from jaxhar.data.splits import SplitOptions
+from jaxhar.experiments.classifiers import ClassifierExperiment
 from jaxhar.experiments.config import grid
 from jaxhar.experiments.config_file import read_config_file
 from jaxhar.experiments.dataset import DataCache
@@ -210,7 +212,10 @@ def _rank_and_deploy(trials: Mapping[Trial, Settings]) -> dict[str, Any]:
     candidates, remarks = ranked(trials), []
     if chosen := winner(candidates):
         best = candidates[0].first_trial
-        if best.experiment and best.experiment.config.train.deploy:
+        deploy = best.experiment and best.experiment.config.train.deploy
+        if deploy and isinstance(best.experiment, ClassifierExperiment):
+            remarks.append(f"Nothing is deployed, because the winner {NOT_SAVED}")
+        elif deploy:
             train_and_evaluate(best.config, best.folder.path)
             candidates = ranked(trials)  # Deploying has added a note to the winner.
             remarks.append(f"{best.folder.path} holds the deployed model.")

@@ -9,24 +9,25 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UnsuitableDataError, UserError
 from jaxhar.core.files import digest, lock_folder
 from jaxhar.engine.members import OnEpoch
 from jaxhar.engine.runtime import start_jax
 from jaxhar.engine.sharding import Devices, train_side_by_side
+from jaxhar.experiments.classifiers import ClassifierExperiment, resolve_classifier, score_classifier
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.experiment import Experiment, resolve
-from jaxhar.experiments.results import write_results
-from jaxhar.experiments.run_folder import RunFolder, generator_code, model_code, result_settings
+from jaxhar.experiments.results import write_results, write_unsaved_results
+from jaxhar.experiments.run_folder import Rates, rates_differ, sampling_rates, RunFolder, generator_code, model_code, result_settings
 from jaxhar.experiments.training import train_deployed, train_experiments
 from jaxhar.models.custom import model_sources
-from jaxhar.models.registry import short_name
+from jaxhar.models.registry import find_classifier, short_name
 from jaxhar.report.progress import cell_progress
 
 _MAX_GROUP = 128  # Each trial in training holds a lock file open, and systems limit open files.
@@ -43,6 +44,7 @@ class Trial:
     parent: Path  # The folder that holds the results of all the trials.
     experiment: Experiment | None = None  # None if the config could not be resolved.
     error: str = ""
+    unsuitable: bool = False  # Whether the error is that the model cannot take this kind of data.
 
     @property
     def folder(self) -> RunFolder:
@@ -108,6 +110,7 @@ def capture_errors(*trials: Trial) -> Iterator[None]:
     except Exception as error:
         for trial in trials:
             trial.error = str(error) if isinstance(error, UserError) else repr(error)
+            trial.unsuitable = isinstance(error, UnsuitableDataError)
 
 
 def train_isolated(
@@ -139,12 +142,29 @@ def failures(trials: Iterable[Trial]) -> list[str]:
 def make_trials(configs: Sequence[Config], workdir: Path, cache: DataCache) -> list[Trial]:
     """Returns a trial in `workdir/cells` for each config. Configs that learn the same share one."""
     start_jax()
-    names = [trial_name(config, cache) for config in configs]
+    claimed: dict[str, Rates] = {}
+    names = [_folder_name(config, workdir / "cells", cache, claimed) for config in configs]
     by_name = defaultdict(list)
     for name, config in zip(names, configs, strict=True):
         by_name[name].append(config)
     trials = {name: _merged_trial(name, same, workdir, cache) for name, same in by_name.items()}
     return [trials[name] for name in names]
+
+
+def _folder_name(config: Config, parent: Path, cache: DataCache, claimed: dict[str, Rates]) -> str:
+    """Returns the trial's name, with a suffix if the same samples at another rate have that name.
+
+    `claimed` collects the rates that each name stands for: its folder's, or else its first user's.
+    """
+    name = trial_name(config, cache)
+    with suppress(UserError):  # Resolving the trial reports bad data or a damaged folder.
+        rates = sampling_rates(cache.prepared(config).examples)
+        at_these_rates = f"{name}-{digest([json.dumps(rates).encode()])[:4]}"
+        if name not in claimed:
+            claimed[name] = RunFolder(parent / name).rates() or rates
+        if rates_differ(claimed[name], rates) or (parent / at_these_rates).exists():
+            return at_these_rates
+    return name
 
 
 def _merged_trial(name: str, configs: Sequence[Config], workdir: Path, cache: DataCache) -> Trial:
@@ -158,7 +178,11 @@ def _merged_trial(name: str, configs: Sequence[Config], workdir: Path, cache: Da
             keep_checkpoints=max(train.keep_checkpoints for train in options),
         )
         trial.config = replace(trial.config, train=merged)
-        trial.experiment = resolve(trial.config, cache.prepared(trial.config), trial.folder.path)
+        data = cache.prepared(trial.config)
+        if classifier := find_classifier(trial.config.model["name"]):
+            trial.experiment = resolve_classifier(classifier, trial.config, data)
+        else:
+            trial.experiment = resolve(trial.config, data, trial.folder.path)
         trial.folder.check(trial.experiment)
     return trial
 
@@ -194,6 +218,9 @@ def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices | No
             with capture_errors(trial):
                 locks.enter_context(lock_folder(trial.folder.path))
                 trial.folder.begin(experiment)
+                if isinstance(experiment, ClassifierExperiment):  # It is alone in its group.
+                    write_unsaved_results(trial.folder, experiment, score_classifier(experiment))
+                    return
         begun = [trial for trial in group if not trial.error]
         results = train_isolated(begun, lambda batch: train_experiments(batch, on_epoch, devices))
         for trial, trained in results.items():

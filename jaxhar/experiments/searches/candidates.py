@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxhar.core.errors import DamageError, UserError, say
 from jaxhar.core.files import write_json
-from jaxhar.core.formats import read_json
+from jaxhar.core.formats import RATES_SCHEMA, read_json
 from jaxhar.core.processes import on_main
 from jaxhar.engine.members import Member, OnEpoch, Progress
 from jaxhar.engine.sharding import Devices, one_member_at_a_time, train_side_by_side
@@ -24,6 +24,7 @@ from jaxhar.experiments.config import Config
 from jaxhar.experiments.dataset import DataCache, PreparedData
 from jaxhar.experiments.dry_run import training_operations
 from jaxhar.experiments.experiment import Experiment, config_recipe, resolve, with_rows
+from jaxhar.experiments.run_folder import Rates, rates_differ, sampling_rates
 from jaxhar.experiments.searches.job import SearchJob
 from jaxhar.experiments.searches.space import Genes, Search, extremes
 from jaxhar.experiments.training import train_members
@@ -103,17 +104,24 @@ class Evaluator:
         configs = [self.job.candidate(genes) for genes in generation]
         names = [candidate_name(config, self.cache) for config in configs]
         distinct = dict(zip(names, configs, strict=True))
-        self._train([Trial(n, c, self.folder) for n, c in distinct.items() if not self._knows(n)])
+        trials = [Trial(name, config, self.folder) for name, config in distinct.items()]
+        self._train([trial for trial in trials if not self._knows(trial)])
         pairs = zip(generation, names, strict=True)
         return [Evaluation(genes, self._scores[name], name) for genes, name in pairs]
 
-    def _knows(self, name: str) -> bool:
-        if name not in self._scores and (path := self.folder / f"{name}.json").exists():
+    def _knows(self, trial: Trial) -> bool:
+        """A stored score does not count if the same samples now have another sampling rate."""
+        if trial.name not in self._scores and (path := self.folder / f"{trial.name}.json").exists():
             try:
-                self._scores[name] = _read_score(path)
+                score, rates = _read_score(path)
+                if not rates_differ(rates, self._rates(trial)):
+                    self._scores[trial.name] = score
             except DamageError as error:
                 say(str(error))
-        return name in self._scores
+        return trial.name in self._scores
+
+    def _rates(self, trial: Trial) -> Rates:
+        return sampling_rates(self.cache.prepared(trial.config).examples)
 
     def _train(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
@@ -140,7 +148,7 @@ class Evaluator:
             group, lambda batch: score_candidates(batch, on_epoch, devices, room)
         )
         for trial, score in scores.items():
-            stored = _write_score(self.folder / f"{trial.name}.json", score)
+            stored = _write_score(self.folder / f"{trial.name}.json", score, self._rates(trial))
             self._scores[trial.name] = Score(**stored)
 
     def _resolve(self, config: Config) -> Experiment:
@@ -290,17 +298,20 @@ _CONFUSION_STAGE = Transform("confusion", _count_confusion, _no_streams, on="val
 
 
 @on_main
-def _write_score(path: Path, score: Score) -> Mapping[str, Any]:
-    """Returns what it wrote, so that all processes go on with the same cost."""
-    write_json(path, content := asdict(score))
-    return content
+def _write_score(path: Path, score: Score, rates: Rates) -> Mapping[str, Any]:
+    """Returns the score that it wrote, so that all processes go on with the same cost."""
+    write_json(path, asdict(score) | {"rates": rates})
+    return asdict(score)
 
 
-def _read_score(path: Path) -> Score:
+def _read_score(path: Path) -> tuple[Score, Rates]:
+    """Release 0.1 stored no rates."""
     remedy = "That candidate trains again."
     content = read_json(path, (_SCORED, _FAILED), remedy)
     score = Score(**{name: content[name] for name in _SCORED})
     expected = None if score.accuracy is None else cost(content["accuracy"], content["fpr"])
     if score.cost != expected or bool(score.error) != (expected is None):
         raise DamageError(f"{path} is damaged (its cost does not match its scores). {remedy}")
-    return score
+    if "rates" in content:
+        read_json(path, {"rates": RATES_SCHEMA}, remedy)
+    return score, content.get("rates", {})
