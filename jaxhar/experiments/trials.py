@@ -14,17 +14,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from jaxhar.core.errors import UnsuitableDataError, UserError
+from jaxhar.core.errors import UnsuitableModelError, UserError
 from jaxhar.core.files import digest, lock_folder
 from jaxhar.engine.members import OnEpoch
 from jaxhar.engine.runtime import start_jax
 from jaxhar.engine.sharding import Devices, train_side_by_side
-from jaxhar.experiments.classifiers import ClassifierExperiment, resolve_classifier, score_classifier
+from jaxhar.experiments.classifiers import (
+    ClassifierExperiment,
+    resolve_classifier,
+    score_classifier,
+)
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.experiment import Experiment, resolve
 from jaxhar.experiments.results import write_results, write_unsaved_results
-from jaxhar.experiments.run_folder import Rates, rates_differ, sampling_rates, RunFolder, generator_code, model_code, result_settings
+from jaxhar.experiments.run_folder import (
+    Rates,
+    RunFolder,
+    generator_code,
+    model_code,
+    rates_differ,
+    result_settings,
+    sampling_rates,
+)
 from jaxhar.experiments.training import train_deployed, train_experiments
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import find_classifier, short_name
@@ -110,7 +122,7 @@ def capture_errors(*trials: Trial) -> Iterator[None]:
     except Exception as error:
         for trial in trials:
             trial.error = str(error) if isinstance(error, UserError) else repr(error)
-            trial.unsuitable = isinstance(error, UnsuitableDataError)
+            trial.unsuitable = isinstance(error, UnsuitableModelError)
 
 
 def train_isolated(

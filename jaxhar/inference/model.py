@@ -17,7 +17,7 @@ from safetensors.numpy import load_file, save
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import atomic, checksum, json_checksum, write_json
-from jaxhar.core.formats import FORMAT, REMEDY, read_json, read_versioned
+from jaxhar.core.formats import FORMAT, REMEDY, StoredRun, read_json, read_versioned
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.prediction import predict_streams, predict_windows
@@ -167,6 +167,7 @@ def model_folder(path: Path) -> Path:
     for folder in (path / "model", path):
         if (folder / MODEL_JSON).is_file() or any(folder.glob(_weights_file("*"))):
             return folder
+    StoredRun(path).require_saved_model()
     raise UserError(
         f"{path} holds no trained model. Give a run folder in which `train` has finished, or the "
         "folder `model` inside it."

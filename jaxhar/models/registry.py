@@ -1,18 +1,21 @@
 """Finds a model by its name or its file, and builds its recipe.
 
 A model is either a Flax module, whose fields are its settings, or a Python module with a `Settings`
-dataclass and a function `recipe(task, settings, training)`.
+dataclass and a function `recipe(task, settings, training)`. A Python module with a function
+`classifier` has no recipe; see `jaxhar.experiments.classifiers`.
 """
 
 import functools
 from collections.abc import Mapping
 from dataclasses import fields
+from inspect import isfunction, signature
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from jaxhar.core.errors import UserError, suggestion
-from jaxhar.models import ahdan, baselines, cbam, default, drtn, esn, parnet, two_stream
+from jaxhar.core.formats import NOT_SAVED
+from jaxhar.models import ahdan, baselines, cbam, default, drtn, esn, forest, parnet, two_stream
 from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.custom import (
     CLASS_FIELDS,
@@ -53,6 +56,7 @@ MODELS: dict[str, Any] = {
     "cnn_esn": baselines.CnnEsn,
     "dual_cnn_esn": parnet.DualStream,
 }
+CLASSIFIERS = {"forest": forest}  # The built-in scikit-learn classifiers.
 
 
 def short_name(name: str) -> str:
@@ -62,9 +66,11 @@ def short_name(name: str) -> str:
 
 def default_settings(name: str) -> dict[str, Any]:
     """Returns the model's config keys, without `model.`, and their defaults."""
+    if (classifier := find_classifier(name)) and not hasattr(classifier, "Settings"):
+        return {}
     return {
         field.name: field.default
-        for field in fields(_settings_class(_find_model(name)))
+        for field in fields(_settings_class(classifier or _find_model(name)))
         if _fits_in_a_config(field.default) and field.name not in ("stream", *CLASS_FIELDS)
     }
 
@@ -102,13 +108,26 @@ def build_recipe(section: Mapping[str, Any], task: Task, training: Training) -> 
     return (*before, Gradient("network", network, training))
 
 
+def find_classifier(name: str) -> Any:
+    """Returns the Python module of a scikit-learn classifier, or None for any other model."""
+    if path := custom_model_path(name):
+        file = load_model_file(path)
+        # A network's file may use the name too, for one of its layers.
+        function = getattr(file, "classifier", None)
+        return file if isfunction(function) and "seed" in signature(function).parameters else None
+    return CLASSIFIERS.get(name)
+
+
 def _find_model(name: str) -> Any:
     """Returns a Flax module class, or an object with `Settings` and `recipe`."""
+    if find_classifier(name):
+        raise UserError(f"The model {name} {NOT_SAVED}")
     if path := custom_model_path(name):
         file = load_model_file(path)
         return file if hasattr(file, "recipe") else find_model_class(file)
     if name not in MODELS:
-        raise UserError(f"model.name: no model is called {name!r}. {suggestion(name, [*MODELS])}")
+        hint = suggestion(name, [*MODELS, *CLASSIFIERS])
+        raise UserError(f"model.name: no model is called {name!r}. {hint}")
     return MODELS[name]
 
 

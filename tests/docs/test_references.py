@@ -13,7 +13,7 @@ from jaxhar.__main__ import COMMANDS
 from jaxhar.core.plugins import plugin_names
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.searches.space import Search
-from jaxhar.models.registry import MODELS, default_settings
+from jaxhar.models.registry import CLASSIFIERS, MODELS, default_settings
 from tests.docs.pages import (
     CONFIGS,
     MANUAL,
@@ -108,7 +108,7 @@ def test_the_config_reference_lists_exactly_the_keys_and_their_defaults():
         names = re.findall(r"`(\w+)`", section.splitlines()[0])
         assert sorted(table_rows(section, "key")) == sorted(model_defaults(names)), names
         documented_models += names
-    assert sorted(documented_models) == sorted(MODELS)
+    assert sorted(documented_models) == sorted(MODELS | CLASSIFIERS)
 
 
 @pytest.mark.parametrize("page", MARKDOWN + CONFIGS)
@@ -116,13 +116,16 @@ def test_the_keys_that_a_page_names_exist(page):
     prose = re.sub(r"```python.*?```", "", read_page(page), flags=re.DOTALL)
     pattern = r"(?:--config\.|--gene=|[` ])((?:data|split|model|train|search)\.([a-z_]+))"
     named = {key for key, ending in re.findall(pattern, prose) if ending not in FILE_ENDINGS}
-    assert named - {key for key, _ in general_defaults() | model_defaults(MODELS)} == set()
+    assert (
+        named - {key for key, _ in general_defaults() | model_defaults(MODELS | CLASSIFIERS)}
+        == set()
+    )
 
 
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("docs/models.md", set(MODELS)),
+        ("docs/models.md", set(MODELS | CLASSIFIERS)),
         ("docs/config.md", set(plugin_names("configs"))),
         ("docs/papers.md", set(plugin_names("data_prep")) - {"table", "video", "simulated"}),
     ],

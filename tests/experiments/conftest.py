@@ -31,6 +31,12 @@ def train(workdir, table, settings):
     return json.loads((workdir / "metrics.json").read_text())
 
 
+def timed_table(path, rate):
+    """Writes the same samples whatever the rate, which only their times tell."""
+    rows = [[i / rate, *row] for i, row in enumerate(wave_rows())]
+    return write_table(path, rows, ["time", "subject", "ax", "ay", "az", "label"])
+
+
 @contextmanager
 def without_figures():
     """Replaces report.html, whose figures take longer to draw than a small run takes to train."""

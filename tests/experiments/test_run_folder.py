@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 
@@ -9,7 +10,7 @@ from jaxhar.core.files import lock_folder
 from jaxhar.experiments import training
 from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.report.html import run_page
-from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, train, train_flags
+from tests.experiments.conftest import SMALL_ESN, SMALL_PARNET, timed_table, train, train_flags
 from tests.support import wave_rows, write_table
 
 pytestmark = pytest.mark.usefixtures("plain_report")
@@ -69,9 +70,9 @@ def test_a_start_that_trained_nothing_leaves_the_folder_free(tmp_path, table, re
 
 
 def test_the_same_samples_at_another_rate_are_other_data(tmp_path, refusal):
-    def table_at(rate):
-        rows = [[i / rate, *row] for i, row in enumerate(wave_rows())]
-        return write_table(tmp_path / "t.csv", rows, ["time", "subject", "ax", "ay", "az", "label"])
+    table_at = partial(timed_table, tmp_path / "t.csv")
 
     train(tmp_path / "run", table_at(20), SMALL_ESN)
+    assert "other data" in refusal(train_flags(tmp_path / "run", table_at(40), SMALL_ESN))
+    (tmp_path / "run" / "metrics.json").unlink()  # The run is now unfinished.
     assert "other data" in refusal(train_flags(tmp_path / "run", table_at(40), SMALL_ESN))

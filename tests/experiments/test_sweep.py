@@ -19,7 +19,7 @@ from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.sweep import Candidate, sweep_cells, winner
 from jaxhar.experiments.trials import Trial, trial_name
 from jaxhar.report.statistics import comparison, read_runs
-from tests.experiments.conftest import SMALL_ESN, train, train_flags
+from tests.experiments.conftest import SMALL_ESN, timed_table, train, train_flags
 from tests.support import OWN_MODEL, wave_rows, write_table
 
 pytestmark = pytest.mark.usefixtures("plain_report")
@@ -244,6 +244,23 @@ def test_each_row_has_the_notes_of_its_own_data(table, tmp_path, capsys):
     printed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("note: ")]
     assert printed[0] == "note: pilot"
     assert printed[1].startswith(f"note: data.path={nameless}: The data is split by label run")
+
+
+def test_the_same_samples_at_another_rate_are_another_trial(tmp_path):
+    settings = {"data.source": "table", "data.window": 16, "model.name": "forest", "model.trees": 2}
+
+    def sweep_at(rate):
+        table = timed_table(tmp_path / "t.csv", rate)
+        result = sweep(tmp_path / "s", table, "seed=0", settings=settings)
+        return result["trained"], result["ranking"][0]["cells"][0]
+
+    (_, first), (trained, second) = sweep_at(20), sweep_at(40)
+    config = load_config("parnet_par", settings | {"data.path": tmp_path / "t.csv"})
+    assert first == trial_name(config, DataCache()) != second
+    assert trained == 1
+    assert [sweep_at(20), sweep_at(40)] == [(0, first), (0, second)]
+    both = {"data.path": [timed_table(tmp_path / f"{rate}.csv", rate) for rate in (20, 40)]}
+    assert len(sweep_cells("parnet_par", settings, both, tmp_path / "new")) == 2
 
 
 LAYERED_MODEL = """

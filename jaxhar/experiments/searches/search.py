@@ -25,7 +25,7 @@ from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.dry_run import training_seconds
 from jaxhar.experiments.experiment import resolve
 from jaxhar.experiments.metrics import people_in
-from jaxhar.experiments.run_folder import OTHER_WORKDIR, RunFolder
+from jaxhar.experiments.run_folder import OTHER_WORKDIR, RunFolder, rates_differ, sampling_rates
 from jaxhar.experiments.searches.candidates import (
     Evaluation,
     Evaluator,
@@ -114,7 +114,7 @@ def search_and_train(job: SearchJob, workdir: Path) -> tuple[Record, dict[str, A
         "config_digest": candidate_name(job.typical(cache), cache),
     }
     with lock_folder(workdir):
-        _check_folder(folder, job, identity)
+        _check_folder(folder, job, identity, cache)
         result = run_search(job, workdir / "trials", cache)
         winner = resolve_for_folder(job.winner(result.best.genes), folder, cache)
         record = {"format": FORMAT, **identity, **_data_record(result, cache), **_outcome(result)}
@@ -153,7 +153,9 @@ def _check_outputs(workdir: Path) -> None:
     refuse_overwrite(workdir / "convergence.png", is_figure, OTHER_WORKDIR)
 
 
-def _check_folder(folder: RunFolder, job: SearchJob, identity: Mapping[str, Any]) -> None:
+def _check_folder(
+    folder: RunFolder, job: SearchJob, identity: Mapping[str, Any], cache: DataCache
+) -> None:
     """A search may be changed, and keeps its scores, until its winner has begun to train."""
     if not folder.holds_work:
         folder.check_config(job.base)
@@ -164,6 +166,13 @@ def _check_folder(folder: RunFolder, job: SearchJob, identity: Mapping[str, Any]
         setting = changed[0].removesuffix("_digest")
         origin = f"a search with another {setting}" if stored else "the command train"
         raise UserError(f"{folder.path} holds a run from {origin}. {_REMEDY}")
+    rate_is_searched = any(gene.key == "data.resample" for gene in job.search.space)
+    rates = sampling_rates(cache.prepared(job.typical(cache)).examples)
+    if rates_differ(folder.rates(), rates) and not rate_is_searched:
+        raise UserError(
+            f"{folder.path} holds a search on data with another sampling rate. Choose another "
+            "--workdir."
+        )
 
 
 def _data_record(result: SearchResult, cache: DataCache) -> Record:

@@ -14,7 +14,7 @@ from jaxhar.experiments.searches.candidates import Evaluator
 from jaxhar.experiments.searches.job import make_job
 from jaxhar.experiments.searches.space import Integer, Log
 from jaxhar.inference.model import load_model
-from tests.experiments.conftest import train, train_flags
+from tests.experiments.conftest import timed_table, train, train_flags
 from tests.support import wave_rows, write_table
 
 pytestmark = pytest.mark.usefixtures("plain_report")
@@ -55,6 +55,16 @@ def trained(monkeypatch):
 
     monkeypatch.setattr(candidates, "score_candidates", counting)
     return configs
+
+
+def test_scores_are_not_reused_after_a_change_of_sampling_rate(tmp_path, trained, refusal):
+    settings, folder = ESN | {"search.population": 2, "search.iterations": 1}, tmp_path / "s"
+    search(folder, timed_table(tmp_path / "t.csv", 20), settings)
+    faster = timed_table(tmp_path / "t.csv", 40)
+    assert "another sampling rate" in refusal(flags(folder, faster, settings))
+    shutil.copytree(folder / "trials", tmp_path / "unfinished" / "trials")
+    search(tmp_path / "unfinished", faster, settings)
+    assert len(trained) == 4
 
 
 def test_the_record_agrees_with_the_table_of_trials(searched):
