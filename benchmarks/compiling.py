@@ -151,7 +151,8 @@ def compile_for_h100(workload: Workload) -> dict[str, Any]:
             ModelOnDevices(recipe, first.state, devices=devices).streams(Windows(data.streams, {}))
         plan = plan_memory(recipe, data, members, len(members), devices, execution)
         needs = MemberMemory(recipe, data, members)
-        estimate = tree_bytes(data) + plan.width * (needs.cached + needs.working + needs.solve)
+        estimate = tree_bytes(data) + needs.shared_caches + needs.shared_working
+        estimate += plan.width * (needs.cached - needs.shared_caches + needs.working + needs.solve)
     return {"programs": programs, "members_at_once": plan.width, "estimated_bytes": estimate}
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any, NamedTuple
 
 import jax
@@ -92,9 +92,10 @@ def _plan(
     if execution.chunk or each == 1 or not backend.current().wide:
         most = execution.chunk or 1  # On a CPU, `vmap` is slower than taking turns.
     else:
-        room = usable if streamed else usable - data_bytes
-        on_device = needs.working + cached * (not streamed) + needs.solve * (not solve_on_host)
-        in_host = device_count * (cached * streamed + needs.solve * solve_on_host)
+        caches = cached - needs.shared_caches  # What each member holds for itself.
+        room = usable - needs.shared_working - (data_bytes + needs.shared_caches) * (not streamed)
+        on_device = needs.working + caches * (not streamed) + needs.solve * (not solve_on_host)
+        in_host = device_count * (caches * streamed + needs.solve * solve_on_host)
         most = max(1, int(min(each, room / max(on_device, 1), _host_bytes() / max(in_host, 1))))
     width = -(-each // -(-each // most))  # The chunks are as even as they can be.
 
@@ -157,7 +158,7 @@ class MemberMemory:
 
     def __init__(self, recipe: Recipe, data: Batch, members: Sequence[Member]) -> None:
         self.recipe, self._data, self._member = recipe, shapes_of(data), members[0]
-        self._train_rows = max(len(member.train) for member in members)
+        self._members, self._train_rows = members, max(len(member.train) for member in members)
 
     @functools.cached_property
     def cached(self) -> int:
@@ -176,13 +177,45 @@ class MemberMemory:
     def working(self) -> int:
         """What does not grow: the states, and the most that a stage needs for a block or a step."""
         states, peak = 0, 0
-        rows = min(block_size(self._data.streams), len(self._data.labels))
-        for stage, state, inputs, _ in self._all_shapes:
+        for number, (stage, state, inputs, _) in enumerate(self._all_shapes):
             states += tree_bytes(state)
-            peak = max(peak, peak_bytes(stage.apply, state, shapes_of(inputs, rows)))
+            if number >= len(self._shared_stages):
+                peak = max(peak, self._block_bytes(stage, state, inputs))
             if isinstance(stage, Gradient):  # The best epoch's variables are a further copy.
                 peak = max(peak, self._step_bytes(stage, state, inputs) + tree_bytes(state))
         return states + int(_MARGIN * peak)
+
+    @functools.cached_property
+    def shared_caches(self) -> int:
+        """The part of `cached` that is held once for all members."""
+        return sum(tree_bytes(shapes.outputs) for shapes in self._shared_stages)
+
+    @functools.cached_property
+    def shared_working(self) -> int:
+        """The most that computing those caches needs for a block."""
+        peaks = (self._block_bytes(s.stage, s.state, s.inputs) for s in self._shared_stages)
+        return int(_MARGIN * max(peaks, default=0))
+
+    @functools.cached_property
+    def _shared_stages(self) -> list[_StageShapes]:
+        """The leading maps whose states depend neither on a member's seed nor on its data."""
+
+        def is_shared(shapes: _StageShapes) -> bool:
+            stage, settings = shapes.stage, self._member.settings(shapes.stage.name)
+            if not isinstance(stage, Map) or not stage.cached:
+                return False
+            if (init := stage.init) is None:
+                return True
+            hyper, inputs = dict(stage.hyper) | settings, (jax.random.key(0), shapes.inputs)
+            read = inputs_read(lambda key_and_batch: init(*key_and_batch, hyper), inputs)
+            alike = all(member.settings(stage.name) == settings for member in self._members)
+            return alike and not any(jax.tree.leaves(read))
+
+        return list(takewhile(is_shared, self._all_shapes))
+
+    def _block_bytes(self, stage: Stage, state: State, inputs: Batch) -> int:
+        rows = min(block_size(self._data.streams), len(self._data.labels))
+        return peak_bytes(stage.apply, state, shapes_of(inputs, rows))
 
     @functools.cached_property
     def solve(self) -> int:

@@ -76,3 +76,9 @@ def test_peak_bytes_counts_what_is_alive_at_once():
         return (jnp.cos(a) + a).sum()  # `x`, `a`, its cosine and their sum are alive together.
 
     assert peak_bytes(function, np.zeros(1000, np.float32)) == 4 * 4000
+
+
+def test_a_cache_that_no_seed_or_split_changes_counts_once():
+    needs = MemberMemory(CLOSED_FORM, DATA, [member()])
+    assert needs.shared_caches == 400 * 4 * 5 * 3  # Not the next, which a member's sample fits.
+    assert MemberMemory(READOUT, DATA, [member()]).shared_caches == 0  # Its seed draws it.
