@@ -37,7 +37,7 @@ Person = tuple[np.ndarray, np.ndarray]  # Values [time, 6] and labels [time].
 
 def read_people(path: str) -> tuple[dict[str, Person], list[str]]:
     """Returns everyone's recording, and who the test people are."""
-    parts, test = defaultdict(list), set()
+    parts, test = defaultdict[str, list[Person]](list), set()
     for recording in load_dataset("uci_har", path).recordings:
         stream, person = recording.first, str(recording.subject)
         values = stream.values[:, [stream.channels.index(name) for name in CHANNELS]]

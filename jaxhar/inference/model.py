@@ -22,7 +22,7 @@ from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.prediction import predict_streams, predict_windows
 from jaxhar.features.batch import Batch
-from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources
+from jaxhar.models.custom import MODEL_FILE, custom_model_path
 from jaxhar.models.fusion import outputs
 from jaxhar.models.registry import build_recipe, default_settings
 from jaxhar.models.stages import LOGITS, Gradient, Recipe, State, Training, separate
@@ -92,7 +92,7 @@ def non_finite_rows(probabilities: np.ndarray) -> np.ndarray:
 def save_models(
     folder: Path,
     models: Mapping[Any, Model],
-    sources: Mapping[str, bytes] | bytes,
+    sources: Mapping[str, bytes],
     files: Mapping[str, bytes] | None = None,
 ) -> None:
     """Writes the members of one run into a folder, replacing it in one step.
@@ -104,8 +104,6 @@ def save_models(
       files: The content of further files to store, by name.
     """
     first = next(iter(models.values()))
-    if isinstance(sources, bytes):
-        sources = model_sources(first.settings["name"])
     description = {
         "format": FORMAT,
         # The folders in the path of a user's file are private, and the copy is what gets loaded.

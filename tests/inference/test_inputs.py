@@ -123,6 +123,18 @@ def test_labels_from_a_file_of_their_own(read, tmp_path):
     assert read(path, labels=truth, source="par")[0].runs == ((25, 75, WALK),)
 
 
+def test_a_model_of_release_0_1_keeps_its_reading_of_an_export(read, tmp_path, caplog):
+    """That release took an Empatica E4's start time and rate for samples."""
+    samples = np.random.default_rng(0).integers(-64, 64, (100, 3))
+    np.savetxt(tmp_path / "ACC.csv", np.r_[[[1.7e9] * 3, [32] * 3], samples], "%f", ", ")
+    inputs = {"signal": InputSpec(("column_1", "column_2", "column_3"), (), None, 32, False)}
+    (recording,) = read(tmp_path, inputs=inputs)
+    np.testing.assert_array_equal(recording.first.values[2:], samples)
+    assert "Retrain" in caplog.text
+    with pytest.raises(UserError, match="lacks the channels column_1"):
+        read(tmp_path, {"format": ""}, inputs)
+
+
 def test_refusals(read, tmp_path):
     def table(header):
         return write_columns(tmp_path / "a.csv", header, *VALUES.T)

@@ -9,12 +9,12 @@ from scipy.spatial.transform import Rotation
 import jaxhar
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windows
-from jaxhar.inference.gravity import find_imus
+from jaxhar.inference.gravity import find_imus, gravity_problem
 from jaxhar.inference.metadata import fit_profile
 from jaxhar.inference.predictor import Predictor
 from jaxhar.inference.scores import summarise
 from jaxhar.inference.timeline import NO_GRAVITY, TURNED
-from tests.inference.conftest import HEADER, RATE, labels_at, train
+from tests.inference.conftest import CHANNELS, HEADER, RATE, UNITS, labels_at, train
 from tests.support import write_table
 
 # Degrees of leaning back, the size of the movement, and the phase of its forward part.
@@ -148,6 +148,17 @@ def test_acceleration_without_gravity_is_refused(model, plan):
         model.timeline(values, any_scale=True)
     with pytest.warns(UserWarning, match="without gravity"):
         model.predict(values)
+
+
+def test_gravity_is_refused_by_a_model_that_was_trained_without_it():
+    values = wear(DAY)[0]
+    inputs = {"x": InputSpec(tuple(CHANNELS), tuple(UNITS), RATE, 40, False)}
+    linear, total = (
+        Windows({"x": x.reshape(-1, 40, 6)}, {}) for x in (without_gravity(values), values)
+    )
+    profile = fit_profile(inputs, linear, np.arange(len(linear)) % 3, people=True)
+    assert (find_imus(profile), gravity_problem(profile, [], linear)) == ([], "")
+    assert "trained without gravity" in gravity_problem(profile, [], total)
 
 
 def test_a_part_without_gravity_gets_no_label(model):
