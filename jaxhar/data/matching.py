@@ -3,7 +3,9 @@
 No sample is compared with more than a few others, so the time is that of one sort:
 
 1. Every position gets a fingerprint of the `SEED_LENGTH` samples that start there. Each bit says
-   which of two samples is the larger, so rounding leaves many fingerprints as they are.
+   which of two samples is the larger, so rounding leaves many fingerprints as they are. Coarse
+   rounding of a quiet signal does not, so if some recordings have fewer decimals than others, all
+   get a second fingerprint from their values rounded in the same way.
 2. Sorting the fingerprints makes copies neighbours. Neighbours that agree in every value are seeds.
 3. A seed is extended in both directions for as long as the values agree.
 
@@ -13,6 +15,7 @@ without being copies.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +28,7 @@ _MIN_SEED_CHANGES = 8  # Values that differ from the previous sample's, in both 
 _MIN_CHANGES = 48  # The same for a whole match. So many cannot agree by chance.
 _MIN_DISTINCT_ROWS = 12  # A sensor that only swings between its limits has fewer.
 _MAX_PERIOD = 256  # A stretch that repeats itself this soon is periodic, and not a copy.
+_MAX_COARSE_DECIMALS = 2  # Rounding to more decimals leaves enough fingerprints as they are.
 _FLOAT32_DIGITS = 7
 _FLOAT32_ERROR = 2**-23
 _BLOCK_VALUES = 2**18
@@ -75,7 +79,8 @@ def _seeds(
     if np.diff(offsets).max() < SEED_LENGTH:
         return
     sample = values[:: -(-values.size // _BLOCK_VALUES)].astype(float)
-    first, second = _candidates(values, offsets, sample)
+    versions = chain([values], map(values.round, _coarse_decimals(values, offsets)))
+    first, second = np.hstack([_candidates(version, offsets, sample) for version in versions])
     wanted = ~ignore(first, second)
     first, second = first[wanted], second[wanted]
     # A few single values rule out nearly all candidates, at little cost.
@@ -88,6 +93,17 @@ def _seeds(
     agree = _agree_at(values, first, second, SEED_LENGTH, _MIN_SEED_CHANGES)
     order = np.flatnonzero(agree)[np.argsort(second[agree], kind="stable")]
     yield from zip(first[order].tolist(), second[order].tolist(), strict=True)
+
+
+@np.errstate(over="ignore")
+def _coarse_decimals(values: np.ndarray, offsets: np.ndarray) -> list[int]:
+    """Returns the small numbers of decimals that some recordings have, while others have more."""
+    rows = np.linspace(offsets[:-1], offsets[1:] - 1, SEED_LENGTH, axis=1).astype(int)
+    sample = values[rows]
+    too_few = [
+        (sample.round(d) != sample).any(axis=(1, 2)) for d in range(_MAX_COARSE_DECIMALS + 1)
+    ]
+    return np.unique(np.sum(too_few, axis=0))[:-1].tolist()
 
 
 def _best_supported(block: np.ndarray, distance: np.ndarray) -> np.ndarray:

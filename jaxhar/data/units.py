@@ -267,13 +267,19 @@ def _gravity_difference(sample: _Sample, columns: list[int], gravity: np.ndarray
 def _gravity(sample: _Sample, sizes: np.ndarray, named: bool) -> np.ndarray:
     """Returns the value of gravity in each file, or NaN if the sensor does not seem to measure it.
 
-    A sensor that is `named` as an accelerometer may also measure it in raw counts.
+    A sensor that is `named` as an accelerometer may also measure it in raw counts. If half of the
+    files show gravity, a level that is as steady is gravity too, even if it fits no unit.
     """
     total, steady, _ = sizes.T
     total = np.where(steady > total / 2, total, 0)
     level = _medians(np.where(sizes[:, 0] > 0, total, np.nan), sample.file, len(sample.names))
     in_counts = named & (level > _MIN_GRAVITY_FACTOR * STANDARD_GRAVITY)
-    return np.where(in_counts | [bool(_gravity_unit(value)) for value in level], level, np.nan)
+    is_gravity = in_counts | [bool(_gravity_unit(value)) for value in level]
+    if is_gravity.mean() >= 0.5:
+        # The offset of a sensor without gravity is steady too, but movement soon swamps it.
+        is_level = np.abs(total - level[sample.file]) < level[sample.file] / 2
+        is_gravity |= np.bincount(sample.file, is_level) >= 0.8 * np.bincount(sample.file)
+    return np.where(is_gravity, level, np.nan)
 
 
 def _gravity_unit(level: float) -> str:

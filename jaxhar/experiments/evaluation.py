@@ -32,6 +32,10 @@ from jaxhar.inference.model import Model, load_model
 from jaxhar.models.stages import Gradient, Solve
 
 _READ_KEYS = {"data.source", *(f"data.{field.name}" for field in fields(ReadOptions))}
+_UNCHECKED_NOTE = (
+    "The run's own data is gone or has changed, so this data was not checked for copies of it. "
+    "Any such copies inflate the score."
+)
 
 Rows = dict[int, np.ndarray]  # The rows to score, by member number.
 
@@ -189,7 +193,10 @@ def _unseen_rows(
     """Leaves out the people and the samples that each member has seen, unless nothing remains."""
     subjects = examples.index.subject
     by_person = np.array([np.isin(subjects, _seen_people(member)) for member in members])
-    copied = _copied_windows(folder, examples, members) & ~by_person
+    copied, notes = _copied_windows(folder, examples, members), []
+    if copied is None:
+        copied, notes = np.zeros_like(by_person), [_UNCHECKED_NOTE]
+    copied &= ~by_person
     reasons = []
     if people := listing(people_in(subjects[by_person.any(axis=0)])):
         reasons.append(people)
@@ -202,15 +209,15 @@ def _unseen_rows(
         unseen[:] = True
         note = f"This is not a score on unseen people: the run trained or validated on {seen}."
     rows = {m["member"]: np.flatnonzero(mask) for m, mask in zip(members, unseen, strict=True)}
-    return rows, [note] if seen else []
+    return rows, [*notes, note] if seen else notes
 
 
 def _copied_windows(
     folder: RunFolder, examples: Examples, members: Sequence[MemberMetrics]
-) -> np.ndarray:
+) -> np.ndarray | None:
     """Returns `[members, windows]`: whether a window repeats samples that the member has seen.
 
-    This needs the run's own data. If that is gone or has changed, no window counts as a copy.
+    This needs the run's own data. If that is gone or has changed, the result is None.
     """
     with suppress(UserError):
         config = _reading_config(folder, "", {})
@@ -222,7 +229,7 @@ def _copied_windows(
                 examples.dataset, examples.index, known.dataset, seen, examples.inputs
             )
             return np.array([by_fold[member["fold"]] for member in members])
-    return np.zeros((len(members), len(examples.index)), bool)
+    return None
 
 
 def _seen_people(metrics: Mapping[str, Any]) -> list[str]:

@@ -31,6 +31,7 @@ _MIN_ANGLE, _ANGLE_MARGIN = 20.0, 1.5  # The least limit in degrees, and a facto
 _STEADY_ANGLE = 20.0  # Degrees by which gravity may move in a sustained activity, across a window.
 _RARE = 0.02  # A direction that so few moving windows have, such as of a turn in bed, is unusual.
 _UPSIDE_DOWN, _LEAN_MARGIN = 120.0, 15.0  # Degrees from upright, and beyond training's postures.
+_HORIZONTAL = 25.0  # Degrees from a right angle to upright, within which a posture is lying.
 
 _UNITS = ("g", "mg", "m/s^2")
 _ACCELERATION = re.compile("acc|grav|^a$")
@@ -138,6 +139,15 @@ class Imu:
         nearest = np.quantile(np.where(far_apart(len(angles)), angles, 180), _RARE, axis=1)
         return float(np.clip(_ANGLE_MARGIN * np.quantile(nearest, 0.95), _MIN_ANGLE, 180))
 
+    @cached_property
+    def _posture_limit(self) -> float:
+        """Degrees within which an unseen person at rest finds some training window."""
+        directions, still = self.training.direction, ~self.training.moving()
+        if still.sum() < _MIN_TRAINING_MOVEMENT:
+            return 180
+        angles = np.where(far_apart(len(still)), angles_between(directions, directions), 180)
+        return max(_MIN_ANGLE, _ANGLE_MARGIN * float(np.quantile(angles[still].min(axis=1), 0.95)))
+
     def measure(self, windows: Windows) -> Gravity:
         x, mask = self.triads[0].values(windows)
         x = x.astype(float) / self._gravity
@@ -154,10 +164,7 @@ class Imu:
         """Marks the gravity directions `[windows, 3]` that are rare in training's movement."""
         if not len(self.moving_directions):
             return np.zeros(len(directions), bool)
-        least = np.cos(np.radians(self._angle_limit))
-        blocks = np.array_split(directions, 1 + len(directions) // 1024)  # To bound the memory.
-        near = [(block @ self.moving_directions.T > least).mean(axis=1) for block in blocks]
-        return np.concatenate(near) < _RARE
+        return _share_near(directions, self.moving_directions, self._angle_limit) < _RARE
 
     def inverted(self, gravity: Gravity) -> np.ndarray:
         """Marks the windows that are upside down, unless that is a posture in training.
@@ -166,10 +173,23 @@ class Imu:
         """
         if not len(self.moving_directions):
             return np.zeros(len(gravity.vector), bool)
+        usual = float(np.quantile(self._leans(self.training), 0.99))
+        limit = max(_UPSIDE_DOWN, usual + _LEAN_MARGIN)
+        return (self._leans(gravity) > limit) & (gravity.size > 0.5)
+
+    def unseen_posture(self, gravity: Gravity) -> np.ndarray:
+        """Marks the windows whose gravity is far from that of every training window.
+
+        If training has a horizontal posture, all are familiar, since a person may lie on any side.
+        """
+        unseen = _share_near(gravity.direction, self.training.direction, self._posture_limit) == 0
+        trained, found = (abs(self._leans(g) - 90) < _HORIZONTAL for g in (self.training, gravity))
+        return unseen & ~(found & (trained.mean() > _RARE)) & (gravity.size > 0.5)
+
+    def _leans(self, gravity: Gravity) -> np.ndarray:
+        """`[windows]`: degrees from upright, which is the mean of `moving_directions`."""
         upright = unit_vectors(self.moving_directions.mean(axis=0, keepdims=True))
-        leans = angles_between(self.training.direction, upright)
-        limit = max(_UPSIDE_DOWN, float(np.quantile(leans, 0.99)) + _LEAN_MARGIN)
-        return (angles_between(gravity.direction, upright)[:, 0] > limit) & (gravity.size > 0.5)
+        return angles_between(gravity.direction, upright)[:, 0]
 
     def matrices_for(self, triad: Triad, matrices: np.ndarray) -> np.ndarray:
         """What orthogonal matrices `[n, 3, 3]` for the accelerometer mean for one of the triads.
@@ -198,6 +218,13 @@ def unit_vectors(vectors: np.ndarray) -> np.ndarray:
 def angles_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Degrees `[m, n]` between the unit vectors `[m, 3]` and `[n, 3]`."""
     return np.degrees(np.arccos(np.clip(a @ b.T, -1, 1)))
+
+
+def _share_near(directions: np.ndarray, known: np.ndarray, degrees: float) -> np.ndarray:
+    """For each of `directions`, the fraction of the `known` ones that are within `degrees`."""
+    least = np.cos(np.radians(min(degrees, 180)))
+    blocks = np.array_split(directions, 1 + len(directions) // 1024)  # To bound the memory.
+    return np.concatenate([(block @ known.T > least).mean(axis=1) for block in blocks])
 
 
 def far_apart(count: int) -> np.ndarray:

@@ -41,7 +41,7 @@ _MAX_STILL_COST = 6.0  # A posture that training lacks must not outvote the move
 _UPRIGHT_ANGLE = 50.0  # Degrees from the gravity of movement, within which a posture is upright.
 _SAME_ANGLE = 30.0  # Degrees within which two orientations, or two directions, count as one.
 _MAX_CANDIDATES = 6
-_MAX_INVERTED = 0.25  # The fraction of a recording without movement that may be upside down.
+_MAX_ODD_POSTURES = 0.25  # The fraction of a still recording that may be inverted or unseen.
 # These are in units of the cost.
 _SUSPICION = 0.3  # The gain over the identity at which the model is asked.
 _MIN_GAIN = 1.5  # The gain, with the model's confidence, at which a recording counts as turned.
@@ -271,7 +271,8 @@ class Realigner:
         unresolved[rows] = imu.inverted(gravity) | (not certain)
         turned = not (certain and (matrix == np.eye(3)).all())
         if not len(active):
-            if unresolved[rows].mean() > _MAX_INVERTED:  # Then the other postures are wrong too.
+            odd = unresolved[rows] | imu.unseen_posture(gravity)
+            if odd.mean() > _MAX_ODD_POSTURES:  # Then the other postures are wrong too.
                 unresolved[rows] = True
             return turned
         tilted = imu.tilted(gravity.direction[active])

@@ -69,3 +69,10 @@ def test_each_value_is_compared_only_a_few_times(make, monkeypatch):
     arrays = [make(seed)[seed:].round(2 + seed % 3) for seed in range(12)]
     matches(*arrays)
     assert sum(sizes) <= 5 * sum(array.size for array in arrays)
+
+
+@pytest.mark.parametrize(("decimals", "noise"), [(2, 0.004), (1, 0.04), (0, 0.4)])
+def test_coarsely_rounded_copies_of_rest_are_found(decimals, noise):
+    originals = np.random.default_rng(0).normal([0, 0, 1], noise, (10, 200, 3))
+    found = matches(*originals, *originals[:, 1:].round(decimals))
+    assert found == [(200 * n + 1, 2000 + 199 * n, 199) for n in range(10)]

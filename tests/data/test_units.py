@@ -44,6 +44,9 @@ def scaled(acc=1, gyro=1):
     [
         (trials(scaled(9.81)), r"acc_x.* times larger in sit0 .*\(m/s\^2\)` there.*\(g\)`"),
         (trials(scaled(1000)), r"acc_x.* larger in sit0 .*\(mg\)` there"),
+        (trials(scaled(1 / 9.81)), r"acc_x.* times smaller in sit0 .*header\.$"),
+        (trials(scaled(1 / 4096)), "acc_x.* times smaller in sit0"),
+        (trials(scaled(9.81), gravity=9.81, channels=tuple("xyzuvw")), "x, y, z.* larger in sit0"),
         (trials(scaled(4096)), r"acc_x.* larger in sit0 .*header\.$"),
         (trials(scaled(9.81), labels=["sit"]), r"larger in sit0 \(person p0\) than"),
         (trials(scaled(9.81), people=2), "acc_x.* larger in sit0"),

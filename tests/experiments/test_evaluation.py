@@ -89,9 +89,9 @@ def test_without_people_the_test_set_is_the_stored_one_whatever_the_files_are_ca
     assert best(evaluate(tmp_path / "run", str(folder))) == metrics["test"]
     assert "on another split" in refusal(train_flags(tmp_path / "run", folder, settings))
     (folder / "take_a.csv").unlink()
-    assert "nothing shows that this data is from new people" in str(
-        evaluate(tmp_path / "run", str(folder))["notes"]
-    )
+    notes = str(evaluate(tmp_path / "run", str(folder))["notes"])
+    assert "nothing shows that this data is from new people" in notes
+    assert "was not checked for copies" in notes
 
 
 def test_refusals(run, tmp_path, refusal):

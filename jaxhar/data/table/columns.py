@@ -130,7 +130,8 @@ def _set_aside_class_columns(table: Table, roles: Roles, labelled_elsewhere: boo
         examples = (f"{name} ({listing(dict.fromkeys(table.sample(name)), 4)})" for name in varying)
         raise UserError(
             f"{table.path}: each of these columns may be the label: {listing(examples)}. Choose "
-            "one with data.label_column, and set data.null_labels=0 if 0 means no activity."
+            "one with data.label_column, and set data.null_labels=0 if 0 means no activity. If "
+            "another names the person, set data.subject_column."
         )
     roles.note += [name for name in roles.channels if name in names]
     roles.channels = [name for name in roles.channels if name not in names]
@@ -393,11 +394,25 @@ def check_unassigned_columns(table: Table, roles: Roles) -> None:
     groupings = _grouping_columns(table, roles.channels) if has_label and not has_subject else []
     for name in (*roles.unknown, *groupings):
         if not _is_harmless(table, name, roles):
+            _refuse_interleaved_rows(table, name, roles)
             raise UserError(
                 f"{table.path}: column {name!r} ({listing(dict.fromkeys(table.sample(name)), 3)}) "
                 "is not a signal, and its name does not say what it is. Name it in "
                 "data.label_column, data.subject_column, data.recording_column or data.ignore."
             )
+
+
+def _refuse_interleaved_rows(table: Table, name: str, roles: Roles) -> None:
+    """Ignoring a column that takes turns among a few values would mix several signals into one."""
+    texts = table.texts(name)
+    if roles.time and changes(texts).mean() > 0.5 and 10 * len(set(texts)) <= len(texts):
+        raise UserError(
+            f"{table.path}: column {name!r} ({listing(dict.fromkeys(table.sample(name)), 3)}) "
+            "changes on most rows, so the rows seem to come from different sources. If these are "
+            "sensors or axes, rename the column to `sensor`, in the header or with data.columns. "
+            "If they are people, set data.subject_column. Only if it says nothing about where a "
+            "row comes from, name it in data.ignore."
+        )
 
 
 def possible_subjects(table: Table, roles: Roles) -> dict[str, frozenset[str]]:

@@ -211,6 +211,12 @@ def _actilife_counts(table: Table) -> Table:
     return replace(table, rate=1 / seconds if seconds else table.rate)
 
 
+def _daqtometer(table: Table) -> Table:
+    """The names are among the settings. The stated rate is that before the samples are summed."""
+    names = next((row[1:] for row in csv.reader(table.preamble) if row[:1] == ["Name:"]), [])
+    return replace(renamed(table, ["time", *names]), rate=None, zeros_are_samples=True)
+
+
 def _trc(table: Table) -> Table:
     """The markers' names stand above `X1,Y1,Z1,X2,...`, and line 3 gives the unit."""
     keys, values = (re.findall(r'[^\s,;"]+', [*table.preamble, "", ""][line]) for line in (1, 2))
@@ -291,7 +297,7 @@ def _mhealth_imu(place: str) -> list[str]:
 
 
 _SENSOR_LOGGER = r"\nheader: (?=.*\btime\b)(?=.*seconds_elapsed)"
-_WISDM_ROW = r"header: \nrow: \d+,[a-z]+,\d+(?:,[-\d.e]+){3};$"
+_WISDM_ROW = r"header: \nrow: \d+,[a-z]+,\d+(?:,[-\d.e]+){3},?;$"
 _WISDM_IDS = ("subject", "label", "time")
 _CLOCK = r"\d+:\d\d:\d\d\.\d{3}"
 
@@ -344,6 +350,7 @@ EXPORTS = (
         convert=_actilife_counts,
         zeros_are_samples=True,
     ),
+    Export("Daqtometer", r"^Store rate:,[\s\S]*^Binning mode:,", convert=_daqtometer),
     Export("TRC markers", r"^PathFileType\W", convert=_trc),
     Export(
         "DeepLabCut",
@@ -358,8 +365,8 @@ EXPORTS = (
     Export("WISDM", _WISDM_ROW, columns=(*_WISDM_IDS, "x (m/s^2)", "y (m/s^2)", "z (m/s^2)")),
     Export(
         "PAMAP2",
-        r"\Afile: (?:subject(?P<subject>\d+)|.*)\.dat\nheader: \nrow: [\d.]+,\d\d?,(?:NaN|\d+)"
-        r"(?:,[^,]+){51}$",
+        r"\Afile: (?:subject(?P<subject>\d+)\..*|.*\.dat|pamap.*)\nheader: \n"
+        r"row: [\d.]+,\d\d?,(?:NaN|\d+)(?:,[^,]+){51}$",
         columns=(
             *("time (s)", "label", "heart_rate (bpm)"),
             *(name for place in ("hand", "chest", "ankle") for name in _pamap2_imu(place)),

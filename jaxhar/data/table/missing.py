@@ -13,6 +13,7 @@ _EMPTY_SHARE = 0.9  # A column that lacks this much, and not at regular interval
 _SLOW_SHARE = 0.3  # One that lacks this much at regular intervals was sampled more slowly.
 _SLOW_HOLE = 2.5  # The longest hole to fill in a slow channel, in its own periods.
 _JUDGED_ROWS = 20_000
+_OFFSET_ROWS = 256  # Gravity or a position shows as a mean over so many rows.
 _PLACEHOLDER_NOTE = (
     "Rows in which every axis is exactly 0 are read as missing, because devices write them while "
     "they sleep and pose trackers when they see nobody. To keep them, set data.format=plain."
@@ -66,7 +67,8 @@ def read_channels(table: Table, names: list[str], required: Collection[str]) -> 
     if not options.is_plain:
         _check_first_rows(table, names, values)
         axes = [column for column, name in enumerate(names) if has_axis(name)]
-        axes = axes if len(axes) > 1 else list(range(len(names) if len(names) > 2 else 0))
+        if len(axes) < 2:  # Named channels, such as counts or pressures, may well be 0 together.
+            axes = list(range(len(names))) if len(names) > 2 and table.unnamed >= {*names} else []
         placeholders = None if table.zeros_are_samples else _placeholder_rows(values, axes)
         if placeholders is not None:
             values[np.flatnonzero(placeholders)[:, None], axes] = np.nan
@@ -113,7 +115,7 @@ def with_slow_channels_filled(
 
 
 def _placeholder_rows(values: np.ndarray, axes: list[int]) -> np.ndarray | None:
-    """Marks rows of exact zeros, unless the signal itself comes near zero, as counts do at rest."""
+    """Marks rows of exact zeros, if the signal otherwise stays away from zero, as gravity does."""
     if not axes or not len(rows := np.flatnonzero(values[:, axes[0]] == 0)):
         return None
     zero = np.zeros(len(values), bool)
@@ -127,6 +129,9 @@ def _placeholder_rows(values: np.ndarray, axes: list[int]) -> np.ndarray | None:
     sizes = np.abs(others).max(axis=1)
     if (sizes < 0.1 * np.median(sizes)).mean() > 0.01:
         return None
+    blocks = np.array_split(others, max(1, len(others) // _OFFSET_ROWS))
+    if np.mean([(abs(block.mean(axis=0)) > block.std(axis=0)).any() for block in blocks]) < 0.5:
+        return None  # It swings around zero, as a gyroscope does, so zero is its value at rest.
     # A signal may pass through zero, but it does not stay there or jump to it.
     usual_step = np.median(np.abs(np.diff(others, axis=0)).max(axis=1))
     if np.quantile(sizes, 0.01) <= 4 * usual_step:

@@ -343,6 +343,11 @@ def _clean_rows(
         repaired, broken = _repair(path, others, layout, rows.table.schema)
         rows = rows.merged_with(repaired)
     if len(broken) > max(0.01 * len(rows.lines), min(3, 0.05 * len(rows.lines))):
+        if len(after) > _FOOTER_LINES and last_row:
+            raise UserError(
+                f"{path}, line {after[0].number}: a second table with other columns seems to start "
+                "here. Save each table as a file of its own, or delete the one that is not needed."
+            )
         raise UserError(broken[0])
     _check_quotes(path, rows, layout)
     headers = _header_rows(rows.table, layout.header)

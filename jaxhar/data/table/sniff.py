@@ -133,7 +133,12 @@ def _find_header(
             continue
         row = split(line.lstrip("#%/ ") if is_comment(line) else line, separator)
         values = sum(_is_value(row[column]) for column in numeric if column < len(row))
-        if is_comment(line) or (2 * values <= len(numeric) and (numeric or not above)):
+        is_setting = not data and _is_setting(row, numeric)
+        if (
+            is_setting
+            or is_comment(line)
+            or (2 * values <= len(numeric) and (numeric or not above))
+        ):
             above.append((index, row))
             data = [] if _is_header(row, numeric, width) and not is_comment(line) else data
         elif _counts_columns(row, width) and not any(
@@ -156,6 +161,8 @@ def _header_among(
     end: int,
 ) -> tuple[int, Row, Row, int]:
     """Chooses the header among the rows `above` the data, which starts at the line `end`."""
+    if above and _is_setting(last := above[-1][1], numeric) and any(map(_is_value, last)):
+        return end, [], [], end  # The data follows a list of settings, and has no header.
     headers = [
         (index, row)
         for index, row in above
@@ -169,11 +176,20 @@ def _header_among(
     after = [(later, row) for later, row in above if later > index][:1]
     legend = (i for i, row in above if i > index and _is_legend(row, numeric, lines[i]))
     first_row = max(legend, default=index) + 1
-    if len(headers) > 1 and headers[-2][0] == index - 1 and _is_units(header):
-        return headers[-2][0], headers[-2][1], header, first_row
+    units: Row = []
+    while len(headers) > 1 and headers[-2][0] == index - 1 and _is_units(header):
+        units = headers.pop()[1]  # Of several rows of units, the one next to the names counts.
+        index, header = headers[-1]
+    if units:
+        return index, header, units, first_row
     if after and _is_units(after[0][1]):
         return index, header, after[0][1], max(first_row, after[0][0] + 1)
     return index, header, [], first_row
+
+
+def _is_setting(row: Row, numeric: frozenset[int]) -> bool:
+    """Whether the row is like `Sample rate:,10,10`, with its name over a column of values."""
+    return 0 in numeric and row[0].endswith(":") and not _is_value(row[0])
 
 
 def _is_legend(row: Row, numeric: frozenset[int], line: str) -> bool:

@@ -237,8 +237,10 @@ def _time_of_day(parts: pa.ChunkedArray, cells: pa.ChunkedArray) -> np.ndarray:
     two_parts = equals("second", "") & equals("half", "") & equals("date", "") & ~equals("hour", "")
     if two_parts.any() and equals("fraction", "").all():
         row = int(two_parts.argmax())
-        problem = f"{str(cells[row])!r} may be hours or minutes. Write it as h:mm:ss, or set "
-        raise CellError(row, problem + "data.time_column=none and data.rate.")
+        problem = f"{str(cells[row])!r} may be hours or minutes. Write it as h:mm:ss. "
+        raise CellError(
+            row, problem + "Samples can instead use data.time_column=none and data.rate."
+        )
     seconds = np.where(two_parts, hour * 60 + minute, seconds)  # 12:30.5 is minutes and seconds.
     seconds += _number(parts, "fraction", "0.")
     return np.where(cells.is_null().to_numpy(), np.nan, seconds)

@@ -98,9 +98,11 @@ MARKERS = [f"{marker}_{axis}" for marker in ("nose", "left_hip") for axis in "XY
 
 
 @pytest.mark.parametrize("start", ["Trajectories\n100", '"Trajectories",""\n"100",""'])
-def test_vicon(read, lines, values, start):
-    head = f"{start}\n,,P1:nose,,,P1:left_hip,,\nFrame,SUB FRAME,X,Y,Z,X,Y,Z\n,"
-    (recording,) = read(head + ",mm" * 6 + "\n" + lines(ROWS, ROWS * 0, *values.T, *-values.T))
+@pytest.mark.parametrize("unit_rows", [1, 2])
+def test_vicon(read, lines, values, start, unit_rows):
+    head = f"{start}\n,,P1:nose,,,P1:left_hip,,\nFrame,SUB FRAME,X,Y,Z,X,Y,Z\n"
+    head += ("," + ",mm" * 6 + "\n") * unit_rows
+    (recording,) = read(head + lines(ROWS, ROWS * 0, *values.T, *-values.T))
     check(recording, np.c_[values, -values], MARKERS, ["mm"] * 6, 100)
 
 
@@ -207,3 +209,14 @@ def test_damaged_intervals_of_label_studio_are_refused(write, read, xyz):
     write(ANNOTATIONS["Label Studio"].replace("end", "stop"), "s1_labels.csv")
     with pytest.raises(UserError, match="line 2: the intervals are not as Label Studio"):
         read()
+
+
+def test_daqtometer(read, lines, values, caplog):
+    head = (
+        "Start: 2024-03-14 10:00:00 GMT\n\nName:,Activity,Light\n\nSample rate:,10,10\n"
+        "Store rate:,1,1\n\nBinning mode:,Sum,Average\nNumber of running average bins:,0,0\n\n"
+    )
+    times = [f"2024-03-14 10:00:{second:02}" for second in ROWS]
+    (recording,) = read(head + lines(times, *values.T[:2]))
+    check(recording, values[:, :2], ["Activity", "Light"], (), 1)
+    assert not caplog.text

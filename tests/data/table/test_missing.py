@@ -51,12 +51,20 @@ def test_rows_of_zeros_are_gaps_or_holes(read, values, caplog):
     [
         np.sin(np.outer(ROWS, [0.3, 0.5, 0.8])),
         np.random.default_rng(0).integers(1, 9, (60, 3)) * (ROWS[:, None] // 20) ** 8,
+        np.sin(ROWS[:, None] + [0, 1, 2]) * (ROWS[:, None] >= 20),
     ],
-    ids=["passes through zero", "counts at rest"],
+    ids=["passes through zero", "counts at rest", "a gyroscope at rest"],
 )
 def test_true_zeros_stay(read, signal):
     (recording,) = read(dict(zip("xyz", signal.T, strict=True)))
     np.testing.assert_array_equal(recording.first.values, np.float32(signal))
+
+
+def test_a_class_without_load_keeps_its_zeros(read, values):
+    pressures = (300 + values) * (ROWS[:, None] >= 20)
+    columns = dict(zip(("heel", "arch", "toe"), pressures.T, strict=True))
+    (recording,) = read({**columns, "label": np.where(ROWS < 20, "lie", "stand")})
+    assert recording.runs == ((0, 20, "lie"), (20, 60, "stand"))
 
 
 def test_a_row_of_metadata_is_not_taken_for_a_sample(read, lines, values):

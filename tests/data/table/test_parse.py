@@ -289,3 +289,9 @@ def test_parquets_own_checksums_are_verified(tmp_path, xyz):
     path.write_bytes(path.read_bytes().replace(xyz["x"][5].tobytes(), bytes(8), 1))
     with pytest.raises(UserError, match="not a complete Parquet"):
         read_table(path)
+
+
+def test_a_second_table_in_a_file_is_named_as_the_cause(read, lines, values):
+    forces = "Devices\nFx,Fy\n" + lines(*values.T[:2])
+    with pytest.raises(UserError, match="line 62: a second table"):
+        read("x,y,z\n" + lines(*values.T) + forces)

@@ -71,3 +71,12 @@ def test_a_stray_row_is_not_a_sensor(read, values):
         (29, 2),
         {"from no regular sensor": 2},
     )
+
+
+def test_the_advice_for_interleaved_rows_separates_them(read, xyz, values):
+    columns = {"time": np.arange(60) // 2 / 50, "position": ["wrist", "hip"] * 30, **xyz}
+    with pytest.raises(UserError, match="rename the column to `sensor`"):
+        read(columns)
+    (recording,) = read(columns, columns="time,sensor,x,y,z")
+    assert recording.first.channels[::3] == ("wrist_x", "hip_x")
+    np.testing.assert_array_equal(recording.first.values, np.float32(values).reshape(30, 6))
