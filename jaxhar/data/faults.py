@@ -43,15 +43,17 @@ class _WarningRecorder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.messages.append(record.getMessage())
         # `logging` prints warnings only while there is no handler, so this one must do it.
-        if logging.lastResort and not logging.getLogger("jaxhar").hasHandlers():
+        is_unhandled = _DATA_LOGGER.propagate and not logging.getLogger("jaxhar").hasHandlers()
+        if logging.lastResort and is_unhandled:
             escaped = {"msg": printable(self.messages[-1]), "args": None}
             logging.lastResort.handle(logging.makeLogRecord(vars(record) | escaped))
 
 
 @contextmanager
-def capture_warnings() -> Iterator[list[str]]:
-    """Yields a list that collects the warnings logged under `jaxhar.data`. They still print."""
-    recorder, level = _WarningRecorder(), _DATA_LOGGER.level
+def capture_warnings(*, show: bool = True) -> Iterator[list[str]]:
+    """Yields a list that collects the warnings logged under `jaxhar.data`, and may `show` them."""
+    recorder, level, propagate = _WarningRecorder(), _DATA_LOGGER.level, _DATA_LOGGER.propagate
+    _DATA_LOGGER.propagate = propagate and show
     _DATA_LOGGER.setLevel(logging.WARNING)  # Scores need their notes even if logging is silenced.
     _DATA_LOGGER.addHandler(recorder)
     try:
@@ -59,6 +61,7 @@ def capture_warnings() -> Iterator[list[str]]:
     finally:
         _DATA_LOGGER.removeHandler(recorder)
         _DATA_LOGGER.setLevel(level)
+        _DATA_LOGGER.propagate = propagate
 
 
 def repeat_warnings(messages: Iterable[str]) -> None:

@@ -240,7 +240,8 @@ def _load_or_parse(
 
 
 def _parse(plugin: ModuleType, path: Path, options: ReadOptions, screen: bool = True) -> Parsed:
-    with capture_warnings() as warnings, open_source(path) as unpacked:
+    # An unscreened reading follows a screened one, which has printed its warnings already.
+    with capture_warnings(show=screen) as warnings, open_source(path) as unpacked:
         found = _run_plugin(plugin, unpacked, options, str(path))
         recordings = _clean([_with_clip_digest(r, unpacked) for r in found], str(path), screen)
     return Parsed(recordings, warnings)

@@ -28,6 +28,7 @@ _MOVING = 0.1  # A window moves if its acceleration varies by this fraction of g
 _NO_GRAVITY = 0.3  # A window has no gravity if its mean is below this fraction of it.
 _MIN_TRAINING_MOVEMENT = 16  # Moving windows. Fewer do not show how the sensor was worn.
 _MIN_ANGLE, _ANGLE_MARGIN = 20.0, 1.5  # The least limit in degrees, and a factor on the limit.
+_MIN_POSTURE_ANGLE, _POSTURE_MARGIN = 15.0, 1.25  # The same at rest.
 _STEADY_ANGLE = 20.0  # Degrees by which gravity may move in a sustained activity, across a window.
 _RARE = 0.02  # A direction that so few moving windows have, such as of a turn in bed, is unusual.
 _UPSIDE_DOWN, _LEAN_MARGIN = 120.0, 15.0  # Degrees from upright, and beyond training's postures.
@@ -146,7 +147,8 @@ class Imu:
         if still.sum() < _MIN_TRAINING_MOVEMENT:
             return 180
         angles = np.where(far_apart(len(still)), angles_between(directions, directions), 180)
-        return max(_MIN_ANGLE, _ANGLE_MARGIN * float(np.quantile(angles[still].min(axis=1), 0.95)))
+        usual = float(np.quantile(angles[still].min(axis=1), 0.95))
+        return max(_MIN_POSTURE_ANGLE, _POSTURE_MARGIN * usual)
 
     def measure(self, windows: Windows) -> Gravity:
         x, mask = self.triads[0].values(windows)
@@ -180,7 +182,7 @@ class Imu:
     def unseen_posture(self, gravity: Gravity) -> np.ndarray:
         """Marks the windows whose gravity is far from that of every training window.
 
-        If training has a horizontal posture, all are familiar, since a person may lie on any side.
+        If training has lying, any horizontal posture is familiar, as a person may lie on any side.
         """
         unseen = _share_near(gravity.direction, self.training.direction, self._posture_limit) == 0
         trained, found = (abs(self._leans(g) - 90) < _HORIZONTAL for g in (self.training, gravity))

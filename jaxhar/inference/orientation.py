@@ -45,6 +45,7 @@ _MAX_ODD_POSTURES = 0.25  # The fraction of a still recording that may be invert
 # These are in units of the cost.
 _SUSPICION = 0.3  # The gain over the identity at which the model is asked.
 _MIN_GAIN = 1.5  # The gain, with the model's confidence, at which a recording counts as turned.
+_MIN_BLIND_GAIN = 2.5  # The same where nothing shows which of the better matrices is right.
 _FEW_WINDOWS_GAIN = 16.0  # Over the number of moving windows, this is added to `_MIN_GAIN`.
 _TIE = 0.5  # Two candidates whose costs differ by less are equally good.
 _RIGHT_ANGLE_BONUS = 0.5  # Pockets, straps and axis conventions favour right angles.
@@ -308,10 +309,11 @@ class Realigner:
         if costs[0] < costs.min() + _SUSPICION:
             return identity, True
         # Without correlations or confidence, movement alone does not show which way is forwards.
+        # A poor fit still shows that the sensor is turned.
         knows_heading = search.has_correlations or self._confidence_weight
         has_postures = (probes.upright & ~probes.moving).sum() >= _MIN_MOVING_WINDOWS
         if not (knows_heading or has_postures or search.imu.tilted(probes.up[None])[0]):
-            return identity, True
+            return identity, bool(costs[0] < costs.min() + _MIN_BLIND_GAIN)
 
         candidates = _shortlist(starts, probes.cost)
         matrices = np.stack([identity, *(candidate.matrix for candidate in candidates)])

@@ -115,8 +115,24 @@ def test_lying_on_another_side_and_turning_over_are_no_turned_sensor(model):
     assert labels_at(timeline.segments, [8, 24, 40]).tolist() == ["walk", "sit", "lie"]
 
 
-@pytest.mark.parametrize("matrix", [rotation("x", 180), -np.eye(3)])
-def test_without_movement_an_inverted_sensor_gets_no_label(model, matrix):
+def test_lying_on_an_unseen_side_all_the_time_is_no_turned_sensor(model):
+    (timeline,) = model.timelines(turn(wear(["lie"])[0], rotation("z", 90)))
+    assert TURNED not in timeline.unanswered
+
+
+def test_a_network_of_the_first_release_distrusts_a_turn_about_the_vertical(models):
+    old, (values, truth) = models["0.1"], wear(["walk", "climb"])
+    network = Predictor(old.model, old.metadata, 0)
+    network._timeline_maker._closed_form = False  # So its confidence is not used.
+    assert np.mean(labels_of(network.timelines(values)[0], len(truth)) == truth) > 0.95
+    (timeline,) = network.timelines(turn(values, rotation("z", 90)))
+    assert timeline.unanswered == {TURNED: 2 * SECONDS}
+
+
+@pytest.mark.parametrize(
+    "matrix", [rotation("x", 180), -np.eye(3), rotation("x", 45), rotation("y", -45)]
+)
+def test_without_movement_a_direction_that_training_lacks_gets_no_label(model, matrix):
     (timeline,) = model.timelines(turn(wear(["sit", "lie", "stand"])[0], matrix))
     assert timeline.unanswered == {TURNED: 3 * SECONDS}
     assert "could not be realigned" in timeline.notes[0]

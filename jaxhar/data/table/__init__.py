@@ -30,10 +30,10 @@ The modules, in the order in which `reader` uses them:
     columns, time    which column is the time, subject, label or a channel; times as seconds
     takes, npz       from a table, or an array of windows, to `Sensor`s and `Take`s
     missing          empty columns, slow channels and placeholder zeros
-    labels           labels that come in a file of their own
+    label_files      reads labels that come in a file of their own; `labels` puts them onto samples
     checks           checks across all files, and the choice of channels
     clock, align     from takes to evenly spaced recordings
-    saved_options    for prediction: finds a trained model's channels in new files
+    model_reader     for prediction: finds a trained model's channels, using `saved_options`
 """
 
 from jaxhar.data.table.align import to_recordings

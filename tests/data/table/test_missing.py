@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jaxhar.core.errors import UserError
+from jaxhar.data.sources import load_dataset
 
 ROWS = np.arange(60)
 
@@ -77,3 +78,10 @@ def test_rows_with_no_value_at_all_do_not_count_against_the_columns(read, values
     (recording,) = read({"frame": ROWS, **dict(zip("xyz", values.T, strict=True))})
     np.testing.assert_array_equal(recording.first.values, values[35:].astype("f"))
     assert recording.dropped == {"missing values": 35}
+
+
+def test_reading_again_for_an_old_run_repeats_no_warning(write, values, caplog):
+    points = (300 + values) * (ROWS[:, None] != 5)
+    path = write(dict(zip("xyz", points.T, strict=True)))
+    assert load_dataset("table", path).notes == load_dataset("table", path, screen=False).notes
+    assert caplog.text.count("exactly 0") == 1
