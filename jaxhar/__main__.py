@@ -14,6 +14,7 @@ COMMANDS = {
     "sweep": "train a grid or list of configs and rank them on validation",
     "search": "search a config's settings on validation, then test the winner",
     "compare": "compare runs, with confidence intervals and paired tests",
+    "leaderboard": "rank models over several data sets, with tables for a paper",
     "reproduce": "make a paper's tables and figures",
     "prepare": "fetch and read a data set, and say what it holds",
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Submits a sweep or a paper as an array of N tasks, and one job after them that writes the results:
+# Submits a sweep, leaderboard or paper as an array of N tasks, and a job that then writes the results:
 #
 #   launch/slurm_array.sh 8 --gpus-per-node=1 -- reproduce --paper parnet --budget paper
 #
@@ -10,8 +10,8 @@ tasks=${1:-} options=()
 while shift && [[ ${1:---} != -- ]]; do
   options+=("$1")
 done
-if [[ ! $tasks =~ ^[1-9][0-9]*$ || ! ${2:-} =~ ^(sweep|reproduce)$ ]]; then
-  echo "usage: $0 TASKS [SBATCH_OPTION ...] -- sweep|reproduce FLAG ..." >&2
+if [[ ! $tasks =~ ^[1-9][0-9]*$ || ! ${2:-} =~ ^(sweep|leaderboard|reproduce)$ ]]; then
+  echo "usage: $0 TASKS [SBATCH_OPTION ...] -- sweep|leaderboard|reproduce FLAG ..." >&2
   exit 2
 fi
 shift

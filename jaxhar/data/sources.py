@@ -42,7 +42,7 @@ UNSCREENED_NOTE = (
     "this run was trained on data with duplicated samples, mixed units or one person under two "
     "ids, which train now detects, so its scores may be wrong; train again with another --workdir"
 )
-_UNIVERSAL_SETTINGS = ("channels", "ignore", "rate")  # They apply to what any plug-in returns.
+UNIVERSAL_SETTINGS = ("channels", "ignore", "rate")  # They apply to what any plug-in returns.
 _DEFAULT_OPTIONS = ReadOptions()
 _FRAME_NAME = "data frame"
 
@@ -348,7 +348,7 @@ def _make_dataset(plugin: ModuleType, path: Path | None, parsed: Parsed) -> Data
 
 def _refuse_unused_settings(options: ReadOptions, used: Collection[str], name: str) -> None:
     for field, value in asdict(options).items():
-        if value != getattr(_DEFAULT_OPTIONS, field) and field not in (*used, *_UNIVERSAL_SETTINGS):
+        if value != getattr(_DEFAULT_OPTIONS, field) and field not in (*used, *UNIVERSAL_SETTINGS):
             raise UserError(
                 f"{name} has a fixed layout, on which data.{field} has no effect. "
                 f"Leave that setting out, or use the source {DEFAULT_SOURCE}."
@@ -359,7 +359,7 @@ def _apply_universal_settings(
     recordings: tuple[Recording, ...], options: ReadOptions, origin: str
 ) -> tuple[Recording, ...]:
     """Applies `data.channels`, `data.ignore` and `data.rate` to the first stream."""
-    if not any(getattr(options, field) for field in _UNIVERSAL_SETTINGS):
+    if not any(getattr(options, field) for field in UNIVERSAL_SETTINGS):
         return recordings
     first = recordings[0].first
     if options.rate and first.rate and abs(options.rate / first.rate - 1) > 0.01:

@@ -133,9 +133,14 @@ class PreparedData:
         """What a reader of the score should know about the data and the split."""
         yield from self.examples.notes
         yield from self.auto_notes
+        yield from self.split_notes
+        yield from self.class_notes
+
+    @property
+    def split_notes(self) -> Iterator[str]:
+        """A note if the test people may also be in the training set."""
         if (unit := self.splits[0].unit) in _SPLIT_NOTES:
             yield _SPLIT_NOTES[unit]
-        yield from self.class_notes
 
     @property
     def class_notes(self) -> Iterator[str]:

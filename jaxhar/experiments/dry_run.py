@@ -13,8 +13,9 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.runtime import device_name
+from jaxhar.experiments.classifiers import ClassifierExperiment
 from jaxhar.experiments.experiment import Experiment
-from jaxhar.experiments.trials import Trial, experiments_of, group_trials
+from jaxhar.experiments.trials import Trial, capture_errors, experiments_of, group_trials
 from jaxhar.models.stages import Gradient
 from jaxhar.report.tables import Table, plain_text
 
@@ -22,16 +23,22 @@ from jaxhar.report.tables import Table, plain_text
 _EFFICIENCY = 0.45  # The speed of training, relative to that of one large matrix product.
 _COMPILE_SECONDS = 7.0  # For each population.
 _WRITE_SECONDS = 1.0  # For each run folder.
+_CLASSIFIER_SECONDS = 1.5e-3  # For each training window of a member. It is the forest's.
 
 
-def dry_run(labels: Mapping[Trial, str]) -> str:
-    """Returns a table of the trials, each with its label and its state or estimated time."""
-    groups, seconds = group_trials(labels), dict[Trial, float]()
-    for group in groups:
-        shared = _COMPILE_SECONDS + training_seconds(experiments_of(group))
-        seconds |= dict.fromkeys(group, shared / len(group) + _WRITE_SECONDS)
+def dry_run(labels: Mapping[Trial, str], merge: bool = True) -> str:
+    """Returns a table of the trials, each with its label and its state or estimated time.
+
+    With `merge`, trials of one shape count as one population, as they do in a sweep.
+    """
+    groups = group_trials(labels)
+    groups = groups if merge else [[trial] for group in groups for trial in group]
+    seconds = estimate_trials(groups)
+    groups = [group for group in groups if group[0] in seconds]
 
     def state(trial: Trial) -> str:
+        if trial.unsuitable:
+            return f"does not fit: {trial.error}"
         return trial.error or (f"about {seconds[trial]:,.0f} s" if trial in seconds else "finished")
 
     rows = [[label, trial.name, state(trial)] for trial, label in labels.items()]
@@ -40,6 +47,20 @@ def dry_run(labels: Mapping[Trial, str]) -> str:
         f"roughly {timedelta(seconds=round(sum(seconds.values())))} on {device_name()}"
     )
     return plain_text(Table("", ["settings", "trial", "state"], rows, [total], text_columns=3))
+
+
+def estimate_trials(groups: Sequence[list[Trial]]) -> dict[Trial, float]:
+    """Returns each trial's seconds. One whose model cannot be traced gets its `error` instead."""
+    seconds = dict[Trial, float]()
+    for group in groups:
+        experiments = experiments_of(group)
+        with capture_errors(*group):
+            if isinstance(experiments[0], ClassifierExperiment):
+                shared = _CLASSIFIER_SECONDS * sum(len(m.train) for m in experiments[0].members)
+            else:
+                shared = _COMPILE_SECONDS + training_seconds(experiments)
+            seconds |= dict.fromkeys(group, shared / len(group) + _WRITE_SECONDS)
+    return seconds
 
 
 def training_seconds(experiments: Sequence[Experiment]) -> float:

@@ -214,7 +214,7 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
     """
 
     def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
-        _finish_folders(group, on_epoch, devices)
+        finish_trials(group, on_epoch, devices)
         for trial in group:
             progress.cell(trial.name, trial.error)
 
@@ -223,7 +223,8 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
         train_side_by_side(train, groups, sizes, progress.epoch, sequential=not side_by_side)
 
 
-def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
+def finish_trials(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
+    """Trains trials of one shape as a population, and writes their run folders."""
     experiments = dict(zip(group, experiments_of(group), strict=True))
     with ExitStack() as locks:
         for trial, experiment in experiments.items():

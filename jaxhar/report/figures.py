@@ -1,4 +1,4 @@
-"""Draws the figures of runs, searches and papers' tables, and saves any figure.
+"""Draws the figures of runs, searches, leaderboards and papers' tables, and saves any figure.
 
 Users' labels are drawn with `parse_math=False`, so that a `$` in a label stays a dollar sign.
 """
@@ -223,6 +223,40 @@ def convergence_figure(panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure
         _set_integer_x_axis(axes, "iteration")
     grid[0].set_ylabel(f"best {_COST_LABEL}")
     _add_legend_on_the_right(figure)
+    return figure
+
+
+# Leaderboards
+
+
+def critical_difference_figure(
+    ranks: Mapping[str, float], groups: Sequence[Sequence[int]]
+) -> Figure:
+    """Draws each model at its mean rank, with a thick bar under each group.
+
+    Args:
+        ranks: The mean rank of each model, by name.
+        groups: Models that do not differ significantly, by their positions in `ranks`.
+    """
+    last, on_left = max(len(ranks), 2), math.ceil(len(ranks) / 2)
+    first_row = 1 + 0.5 * len(groups)  # In rows of labels below the axis.
+    height = 0.27 * (first_row + on_left)  # In inches.
+    figure = Figure(figsize=(8, height + 0.4))
+    axes = figure.add_axes((0.26, 0, 0.48, height / (height + 0.4)))
+    axes.set(xlim=(1, last), ylim=(first_row + on_left, 0), yticks=[])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.tick_top()
+    axes.spines[["left", "right", "bottom"]].set_visible(False)
+    for place, (name, rank) in enumerate(sorted(ranks.items(), key=lambda item: item[1])):
+        side, row = (-1, place) if place < on_left else (1, len(ranks) - 1 - place)
+        x, y = (last if side > 0 else 1) + 0.04 * side * (last - 1), first_row + row
+        axes.plot([rank, rank, x], [0, y, y], c="0.25", lw=1, clip_on=False)
+        label = f" {shortened(name, _MAX_LABEL_LENGTH)} ({rank:.2f}) "
+        axes.text(x, y, label, ha="left" if side > 0 else "right", va="center", parse_math=False)
+    values, margin = list(ranks.values()), 0.012 * (last - 1)
+    for number, group in enumerate(groups):
+        ends = min(values[i] for i in group) - margin, max(values[i] for i in group) + margin
+        axes.plot(ends, [0.55 + 0.5 * number] * 2, c=_BLUE, lw=4, clip_on=False)
     return figure
 
 

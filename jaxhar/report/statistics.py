@@ -1,10 +1,12 @@
-"""Confidence intervals, paired tests, and the table that `compare` makes with them.
+"""Confidence intervals, paired and rank tests, and the table that `compare` makes.
 
 Runs are compared through their JSON files, so this module does not import JAX.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from scipy import stats
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.formats import StoredRun, read_json
 from jaxhar.report.tables import Table
+
+SIGNIFICANCE = 0.05
 
 _MAX_SHOWN_SETTINGS = 4
 _HIDDEN_SETTINGS = ("note", "seed", "train.seeds", "data.path", "model.name")
@@ -61,6 +65,82 @@ def format_p_value(p: float | None) -> str:
     if p is None:
         return "-"
     return f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
+
+
+# Several models on several data sets, as in Demšar (2006) and Benavoli et al. (2016).
+
+
+@dataclass(frozen=True)
+class RankTests:
+    """The result of `rank_tests`. Models are known by their columns in the scores.
+
+    Attributes:
+        mean_ranks: For each model. The best on a data set has rank 1, and ties share their ranks.
+        friedman: The chi-squared statistic and its p-value. None for fewer than three models.
+        pairs: The Wilcoxon signed-rank p-value of each pair `i < j`, with Holm's correction.
+    """
+
+    mean_ranks: Sequence[float]
+    friedman: tuple[float, float] | None
+    pairs: Mapping[tuple[int, int], float]
+
+    @property
+    def data_sets_needed(self) -> int:
+        """The fewest with which a pair can differ. Winning all `n` gives `p = 2 / 2**n` at best."""
+        return math.floor(math.log2(2 * max(1, len(self.pairs)) / SIGNIFICANCE)) + 1
+
+    def differ(self, first: int, second: int) -> bool:
+        """Whether the pair's test is significant, and the Friedman test before it too."""
+        p = self.pairs.get((min(first, second), max(first, second)), 1)
+        return max(p, self.friedman[1] if self.friedman else 0) < SIGNIFICANCE
+
+    def indistinguishable(self) -> list[list[int]]:
+        """Returns the longest runs of models, in order of rank, within which no pair differs."""
+        order, groups = np.argsort(self.mean_ranks, kind="stable").tolist(), list[list[int]]()
+        for start in range(len(order)):
+            group = [order[start]]
+            for model in order[start + 1 :]:
+                if any(self.differ(model, other) for other in group):
+                    break
+                group.append(model)
+            if len(group) > 1 and not (groups and group[-1] in groups[-1]):
+                groups.append(group)
+        return groups
+
+
+def rank_tests(scores: np.ndarray) -> RankTests:
+    """Ranks models on each data set, and tests whether they differ over the data sets.
+
+    Args:
+        scores: `[data sets, models]`, where higher is better.
+
+    Returns:
+        The ranks, and with two or more data sets the two-sided tests.
+    """
+    scores = scores.round(12)  # Rounding errors must not break a tie.
+    count, models = scores.shape
+    mean_ranks = stats.rankdata(-scores, axis=1).mean(axis=0).tolist() if scores.size else []
+    if count < 2:
+        return RankTests(mean_ranks, None, {})
+    friedman = None
+    if models > 2:
+        all_tied = not np.ptp(scores, axis=1).any()
+        statistic, p = (0, 1) if all_tied else stats.friedmanchisquare(*scores.T)
+        friedman = float(statistic), float(p)
+    pairs = list(combinations(range(models), 2))
+    p_values = holm([_wilcoxon_p_value(scores[:, i] - scores[:, j]) for i, j in pairs])
+    return RankTests(
+        mean_ranks, friedman, {k: p or 0 for k, p in zip(pairs, p_values, strict=True)}
+    )
+
+
+def _wilcoxon_p_value(differences: np.ndarray) -> float:
+    """Data sets on which the two models tie are left out, as Wilcoxon proposed."""
+    nonzero = differences[differences != 0].round(12)
+    return float(stats.wilcoxon(nonzero).pvalue) if len(nonzero) > 1 else 1.0
+
+
+# The table of `compare`.
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ interpret: control characters, Markdown and LaTeX markup, and spreadsheet formul
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from jaxhar.core.errors import printable_lines
+from jaxhar.core.errors import printable, printable_lines
 
 _LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -21,8 +21,17 @@ _LATEX_ESCAPES = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "[": "{[}",
+    "*": "{*}",  # Like a bracket, it would be taken as an option of the line break before it.
     "±": r"$\pm$",
 }
+# Characters that pdfLaTeX cannot set without further packages.
+_BEYOND_PDFLATEX = re.compile("[^ -~±°µ²³\\xd7…À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčĚěĞğŁłŃńŐőŒœŘřŚśŞşŠšŰűŹ-ž]+")
+# Inside a float, these stand in for the commands of booktabs and graphicx if those are not loaded.
+_LATEX_FALLBACKS = (
+    "".join(rf"\providecommand{{\{rule}rule}}{{\hline}}" for rule in ("top", "mid", "bottom"))
+    + r"\providecommand{\resizebox}[3]{#3}"
+)
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 # An underscore inside a word is not markup, so it is left alone.
 _MARKDOWN_MARKUP = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])")
 # Text that a spreadsheet would evaluate. A plain signed number such as -1.5 is not a formula.
@@ -39,6 +48,7 @@ class Table:
         rows: The cells, with as many in each row as `header` has.
         notes: Lines to print below the table.
         text_columns: How many leading columns are aligned left. The rest are aligned right.
+        bold: The cells to emphasise, as (row, column), counted from 0 in `rows`.
     """
 
     title: str
@@ -46,11 +56,19 @@ class Table:
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
     text_columns: int = 1
+    bold: Collection[tuple[int, int]] = ()
+
+    def cells(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """Returns the header and the rows, escaped. A bold cell is put into the pattern `bold`."""
+        return [
+            [(bold if (i, j) in self.bold else "{}").format(escape(c)) for j, c in enumerate(row)]
+            for i, row in enumerate([self.header, *self.rows], start=-1)
+        ]
 
 
 def plain_text(table: Table) -> str:
-    """Formats a table for the terminal, with its columns lined up."""
-    rows = [table.header, *table.rows]
+    """Formats a table for the terminal, with its columns lined up. Bold cells get a star."""
+    rows = table.cells(str, "*{}")
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.ljust if i < table.text_columns else str.rjust for i in range(len(widths))]
     body = [
@@ -63,7 +81,7 @@ def plain_text(table: Table) -> str:
 def markdown(table: Table) -> str:
     """Formats a table as Markdown, with the title as a heading and the notes as a list."""
     alignment = ["---" if i < table.text_columns else "--:" for i in range(len(table.header))]
-    header, *rows = [map(escape_markdown, row) for row in [table.header, *table.rows]]
+    header, *rows = table.cells(escape_markdown, "**{}**")
     body = "\n".join(f"| {' | '.join(row)} |" for row in [header, alignment, *rows])
     notes = "\n".join(f"- {escape_markdown(note)}" for note in table.notes)
     title = table.title and f"### {escape_markdown(table.title)}"
@@ -75,29 +93,43 @@ def escape_markdown(text: str) -> str:
     return _MARKDOWN_MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def latex(table: Table) -> str:
-    """Formats a table as a LaTeX float. The document must load the package `booktabs`."""
+def latex(table: Table, portable: bool = False) -> str:
+    """Formats a table as a LaTeX float. The document must load the package `booktabs`.
+
+    A `portable` one needs no package. It spans both columns of a two-column page, and shrinks to
+    the page's width if `graphicx` is loaded.
+    """
     columns = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    header, *rows = [
-        " & ".join(map(_escape_latex, row)) + r" \\" for row in [table.header, *table.rows]
-    ]
-    lines = [
-        r"\begin{table}",
-        r"\centering\footnotesize",
-        f"\\caption{{{_escape_latex(table.title)}}}",
+    cells = table.cells(_escape_latex, r"\textbf{{{}}}")
+    header, *rows = [" & ".join(row) + r" \\" for row in cells]
+    tabular = [
         f"\\begin{{tabular}}{{{columns}}}",
         *[r"\toprule", header, r"\midrule", *rows, r"\bottomrule"],
         r"\end{tabular}",
+    ]
+    kind = "table*" if portable else "table"
+    lines = [
+        f"\\begin{{{kind}}}",
+        r"\centering\footnotesize",
+        f"\\caption{{{_escape_latex(table.title)}}}",
+        *([_LATEX_FALLBACKS, _SHRINK_TO_FIT, *tabular, "}"] if portable else tabular),
         r"\par\smallskip\raggedright",
         *(f"{_escape_latex(note)}\\par" for note in table.notes),
-        r"\end{table}",
+        f"\\end{{{kind}}}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def _escape_latex(text: str) -> str:
-    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX_ESCAPES))
-    return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash.
+    escaped = printable(" ".join(text.split())).translate(str.maketrans(_LATEX_ESCAPES))
+    escaped = re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash.
+    return _BEYOND_PDFLATEX.sub(_for_any_engine, escaped)
+
+
+def _for_any_engine(match: re.Match[str]) -> str:
+    """XeLaTeX and LuaLaTeX get the characters, and pdfLaTeX their code points."""
+    code_points = " ".join(f"U+{ord(character):04X}" for character in match[0])
+    return rf"\ifdefined\Uchar {match[0]}\else {code_points}\fi{{}}"
 
 
 def csv_table(table: Table) -> str:
