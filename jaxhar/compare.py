@@ -1,16 +1,18 @@
-"""Compares finished runs in a table, with a paired t-test of each against the first."""
+"""Compares finished runs in a table, with a paired t-test of each against the first on its data."""
 
 import argparse
 from collections.abc import Sequence
 
 from jaxhar.core.cli import run
-from jaxhar.core.files import user_path
 
 
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser("jaxhar compare", description=__doc__, allow_abbrev=False)
     flags.add_argument(
-        "runs", nargs="+", type=user_path, metavar="RUN_DIR", help="the folder of a run or a sweep"
+        "runs",
+        nargs="+",
+        metavar="[NAME=]RUN_DIR",
+        help="the folder of a run, sweep or leaderboard, optionally after a name for its row",
     )
     flags.add_argument(
         "--over",

@@ -110,7 +110,11 @@ _METRICS = {
     "seeds": [{"seed": int, **_SCORES}, ...],
     "members": [_MEMBER, ...],
     "deployed": (dict, None),
-    "data": {"classes": [{"label": str}]},
+    "data": {
+        "classes": [{"label": str, "people": int, "samples": int}],
+        "people": [str],
+        "streams": [{"channels": [str]}],
+    },
 }
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxhar.core.errors import listing, printable_lines
 from jaxhar.core.files import csv_header, refuse_overwrite, write_text
 from jaxhar.report.figures import critical_difference_figure, is_jaxhar_figure, save_png
-from jaxhar.report.statistics import SIGNIFICANCE, RankTests, format_p_value, rank_tests
+from jaxhar.report.statistics import SIGNIFICANCE, RankTests, format_p_value, mean_ranks, rank_tests
 from jaxhar.report.tables import Table, csv_text, latex, markdown, plain_text
 
 _SCORES = {"macro_f1": "Macro F1", "accuracy": "Accuracy"}
@@ -107,14 +107,18 @@ class Board:
         data = self.ranked_data
         return [m for m in self.models if data and all(self.is_done(m, name) for name in data)]
 
-    def tests(self, score: str = "macro_f1") -> RankTests:
-        """Ranks and tests the `ranked_models` by their mean scores on the `ranked_data`."""
+    def means(self, score: str) -> np.ndarray:
+        """Returns `[ranked data sets, ranked models]`."""
         models, data = self.ranked_models, self.ranked_data
         means = [self.entries[model, name].mean(score) for name in data for model in models]
-        return rank_tests(np.reshape(means, (len(data), len(models))))
+        return np.reshape(means, (len(data), len(models)))
+
+    @cached_property
+    def tests(self) -> RankTests:
+        return rank_tests(self.means("macro_f1"))
 
     def mean_ranks(self, score: str = "macro_f1") -> dict[str, float]:
-        return dict(zip(self.ranked_models, self.tests(score).mean_ranks, strict=True))
+        return dict(zip(self.ranked_models, mean_ranks(self.means(score)), strict=True))
 
 
 def check_outputs(workdir: Path) -> None:
@@ -143,7 +147,7 @@ def write_outputs(board: Board, workdir: Path) -> None:
     tables[-1] = replace(tables[-1], notes=list(_details(board)))
     write_text(workdir / "table.md", "\n".join([f"<!-- {_MARK} -->\n", *map(markdown, tables)]))
     write_text(workdir / "table.csv", csv_text(_CSV_COLUMNS, _csv_rows(board)))
-    figure = critical_difference_figure(board.mean_ranks(), board.tests().indistinguishable())
+    figure = critical_difference_figure(board.mean_ranks(), board.tests.indistinguishable())
     caption = [
         "A thick bar joins models that the tests cannot tell apart.",
         *_test_notes(board),
@@ -213,7 +217,7 @@ def _cost_tables(board: Board) -> Iterator[Table]:
 
 def _test_tables(board: Board) -> Iterator[Table]:
     """Yields the p-value of each pair of models, unless there is nothing to test."""
-    tests, models = board.tests(), board.ranked_models
+    tests, models = board.tests, board.ranked_models
     if not tests.pairs:
         return
     p_values = {frozenset(pair): p for pair, p in tests.pairs.items()}
@@ -283,7 +287,7 @@ def _problems(board: Board) -> Iterator[str]:
 
 
 def _test_notes(board: Board) -> Iterator[str]:
-    tests, models, count = board.tests(), board.ranked_models, len(board.ranked_data)
+    tests, models, count = board.tests, board.ranked_models, len(board.ranked_data)
     if unranked := [model for model in board.models if model not in models]:
         yield f"Not ranked or tested, as some scores are missing: {listing(unranked, None)}."
     if not tests.pairs:

@@ -31,6 +31,8 @@ def shrink(words, dry_run=False):
     it reads and splits its data and traces its model, but compiles and trains nothing.
     """
     command, *arguments = words
+    if command == "leaderboard":
+        return [*words, *_as_flags("data.stride=200 model.trees=2 model.second_filters=4")]
     if command not in ("train", "sweep", "search", "reproduce") or "--dry-run" in words:
         return words
     if command == "reproduce":

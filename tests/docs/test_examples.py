@@ -108,6 +108,7 @@ def test_the_predicting_page_predicts_deploys_and_exports(run_page):
 
 def test_the_sweeps_page_tunes_and_minimises(run_page):
     variables = run_page("docs/sweeps.md", config=base_config())
+    assert [row["status"] for row in read_rows("runs/board/table.csv")] == ["done"] * 4
     assert len(read_rows("runs/grid/sweep.csv")) == 4
     np.testing.assert_allclose(variables["result"].best, [1, -2], atol=0.01)
     assert len(set(variables["costs"].tolist())) == 20

@@ -91,6 +91,7 @@ def test_an_array_is_followed_by_a_plain_call(launch):
         f"--parsable|--dependency=afterany:77|{job}",
         "",
     ]
+    assert launch("slurm_array.sh", "4", "--", "leaderboard").returncode == 0
     for wrong in ([], ["4", "sweep"], ["4", "--", "train"], ["0", "--", "sweep"]):
         refused = launch("slurm_array.sh", *wrong)
         assert (refused.returncode, refused.stderr[:6]) == (2, "usage:")
