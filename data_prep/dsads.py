@@ -55,4 +55,5 @@ def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    return partial_copy(slack=0.01, minutes=(total_minutes(recordings), MINUTES))
+    # Ten of the release's minutes are duplicates.
+    return partial_copy(slack=0.015, minutes=(total_minutes(recordings), MINUTES))

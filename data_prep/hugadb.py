@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.layout import class_names, matching_files, partial_copy
+from jaxhar.data.layout import class_names, matching_files, partial_copy, total_minutes
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording, Stream
 from jaxhar.data.table import Sensor, Take, parse_table, to_recordings
@@ -75,10 +75,9 @@ def separate_emg(recording: Recording) -> Recording:
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    minutes = sum(len(r.first.values) / (r.first.rate or RATE) for r in recordings) / 60
     return partial_copy(
         slack=0.01,
-        minutes=(round(minutes), MINUTES),
+        minutes=(total_minutes(recordings), MINUTES),
         people=(len({recording.subject for recording in recordings}), 18),
         classes=(len({run.label for r in recordings for run in r.runs}), len(CLASSES)),
     )

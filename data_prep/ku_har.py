@@ -20,6 +20,7 @@ from jaxhar.data.layout import (
     matching_files,
     parse_fixed,
     partial_copy,
+    with_dropped,
 )
 from jaxhar.data.options import ReadOptions
 from jaxhar.data.recording import Recording
@@ -55,9 +56,7 @@ def read(path: Path, options: ReadOptions) -> list[Recording]:
         takes = [take for file in tables for take in window_takes(file)]
     else:
         raise UserError(f"{path} holds no trial such as 0.Stand/1001_A_1.csv. See {SOURCE}.")
-    recordings = to_recordings(takes, options, stream="inertial")
-    first = [replace(r, dropped=left_out + Counter(r.dropped)) for r in recordings[:1]]
-    return first + recordings[1:]
+    return with_dropped(to_recordings(takes, options, stream="inertial"), left_out)
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:

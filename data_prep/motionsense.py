@@ -58,4 +58,5 @@ def read(path: Path, options: ReadOptions) -> Iterator[Recording]:
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    return partial_copy(trials=(len({recording.name for recording in recordings}), 360))
+    trials = len({recording.name for recording in recordings})
+    return partial_copy(slack=0.004, trials=(trials, 360))  # One trial is a duplicate.

@@ -68,4 +68,4 @@ def skeleton(file: Path) -> Stream:
 
 
 def notes(recordings: Sequence[Recording]) -> list[str]:
-    return partial_copy(clips=(len(recordings), 557))
+    return partial_copy(slack=0.004, clips=(len(recordings), 557))  # Two clips are duplicates.

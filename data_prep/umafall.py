@@ -6,6 +6,7 @@ third of the trials, so those two are read only if `data.channels` asks for them
 a chosen sensor are left out.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +50,11 @@ def read(path: Path, options: ReadOptions) -> list[Recording]:
     names = chosen_sensors(options.channels) or chosen_sensors(DEFAULT_CHANNELS)
     takes, left_out = [], Counter[str]()
     for file, match in files.items():
-        rows = read_rows(file)
+        text = file.read_text(encoding="latin-1")
+        if re.search(r";-?\d+\.\d{3}\.\d", text):  # As in 1.012.598, which may be 1.01 or 10.1.
+            left_out["trial whose decimal points a spreadsheet has lost"] += text.count("\n")
+            continue
+        rows = parse_rows(text, file)
         sensors = [sensor(rows, name) for name in names]
         if all(len(found.values) > 1 for found in sensors):
             subject, label = str(int(match["id"])), match["label"]
@@ -65,9 +70,9 @@ def chosen_sensors(channels: str) -> list[str]:
     return [s for s in SENSORS if any(fnmatchcase(f"{s}_{a}", g) for a in "xyz" for g in globs)]
 
 
-def read_rows(file: Path) -> np.ndarray:
+def parse_rows(text: str, file: Path) -> np.ndarray:
     """A line is milliseconds, a counter, x, y, z, the kind of sensor and its place."""
-    lines = [line for line in file.read_text(encoding="latin-1").splitlines() if line.strip("; ")]
+    lines = [line for line in text.splitlines() if line.strip("; ")]
     try:
         return np.loadtxt(lines, delimiter=";", comments="%", usecols=range(7), ndmin=2)
     except ValueError as error:

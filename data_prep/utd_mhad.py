@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.faults import reason
-from jaxhar.data.layout import matching_files, parse_fixed, partial_copy
+from jaxhar.data.layout import mat_array, matching_files, parse_fixed, partial_copy
 from jaxhar.data.recording import Recording, Run, Stream
 from jaxhar.data.video.joints import COCO_18, bridge
 
@@ -77,22 +76,6 @@ def notes(recordings: Sequence[Recording]) -> list[str]:
 def clip_files(path: Path, ending: str) -> dict[Clip, Path]:
     files = matching_files(path, rf"a([1-9]|1\d|2[0-7])_s(\d+)_t(\d+)_{ending}")
     return {(int(m[1]), int(m[2]), int(m[3])): file for file, m in files.items()}
-
-
-def mat_array(file: Path, variable: str, *shape: int) -> np.ndarray:
-    """Reads a variable of a MATLAB file, and checks its `shape`, in which -1 is any length."""
-    from scipy.io import loadmat  # Slow to import, and not needed when the data is cached.
-
-    try:
-        array = np.asarray(loadmat(file)[variable], np.float32)
-    except Exception as error:  # SciPy raises many kinds for a damaged file.
-        raise UserError(
-            f"{file}: cannot read {variable} ({reason(error)}). Fetch it again."
-        ) from None
-    lengths = zip(shape, array.shape, strict=False)
-    if array.ndim != len(shape) or any(wanted not in (-1, length) for wanted, length in lengths):
-        raise UserError(f"{file}: {variable} has the shape {array.shape}. Fetch it again.")
-    return array
 
 
 def inertial(file: Path) -> Stream:

@@ -2,14 +2,18 @@
 
 import filecmp
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.data.archive import visible_files
+from jaxhar.data.faults import reason
 from jaxhar.data.options import ReadOptions
+from jaxhar.data.recording import Recording
 from jaxhar.data.table import Table, parse_table
 
 
@@ -19,6 +23,7 @@ def matching_files(root: Path, name: str) -> dict[Path, re.Match[str]]:
     Args:
         root: A folder, or a single file.
         name: A regular expression that the whole file name must match, in any letter case.
+            With slashes, as in `walk/.*`, the name includes that many enclosing folders.
 
     Returns:
         The match for each file, in sorted order. Identical files of one name count once.
@@ -28,8 +33,9 @@ def matching_files(root: Path, name: str) -> dict[Path, re.Match[str]]:
     """
     matches, seen = {}, dict[str, Path]()
     for file in visible_files(root):
-        if match := re.fullmatch(name, file.name, re.IGNORECASE):
-            first = seen.setdefault(file.name.casefold(), file)
+        ending = "/".join(file.parts[-1 - name.count("/") :])
+        if match := re.fullmatch(name, ending, re.IGNORECASE):
+            first = seen.setdefault(ending.casefold(), file)
             if first == file:
                 matches[file] = match
             elif not filecmp.cmp(first, file, shallow=False):
@@ -92,6 +98,22 @@ def complete_matrix(table: Table, columns: range) -> np.ndarray:
     return values
 
 
+def mat_array(file: Path, variable: str, *shape: int) -> np.ndarray:
+    """Reads a variable of a MATLAB file, and checks its `shape`, in which -1 is any length."""
+    from scipy.io import loadmat  # Slow to import, and not needed when the data is cached.
+
+    try:
+        array = np.asarray(loadmat(file)[variable], np.float32)
+    except Exception as error:  # SciPy raises many kinds for a damaged file.
+        raise UserError(
+            f"{file}: cannot read {variable} ({reason(error)}). Fetch it again."
+        ) from None
+    lengths = zip(shape, array.shape, strict=False)
+    if array.ndim != len(shape) or any(wanted not in (-1, length) for wanted, length in lengths):
+        raise UserError(f"{file}: {variable} has the shape {array.shape}. Fetch it again.")
+    return array
+
+
 def class_names(table: Table, column: str | int, names: Mapping[int, str]) -> np.ndarray:
     """Translates a column of class numbers into class names.
 
@@ -110,6 +132,17 @@ def class_names(table: Table, column: str | int, names: Mapping[int, str]) -> np
             choices = listing(names, most=None)
             raise UserError(f"{place}: no class has the number {code:g}. Choose from {choices}.")
     return np.array([names.get(code, "") for code in codes], object)[rows]
+
+
+def with_dropped(recordings: list[Recording], left_out: Counter[str]) -> list[Recording]:
+    """Adds rows that belong to no recording, counted by reason, to the first one's `dropped`."""
+    first = [replace(r, dropped=left_out + Counter(r.dropped)) for r in recordings[:1]]
+    return first + recordings[1:]
+
+
+def total_minutes(recordings: Sequence[Recording]) -> int:
+    """Returns the length of recordings that have a rate, in whole minutes."""
+    return round(sum(len(r.first.values) / r.first.rate for r in recordings if r.first.rate) / 60)
 
 
 def partial_copy(slack: float = 0.0, **counts: tuple[int, int]) -> list[str]:

@@ -106,6 +106,7 @@ class Dataset:
         path: The absolute path that was read. It is empty for generated data and data frames.
         citation: What to cite, for a published data set.
         notes: Caveats that are shown beside every score, such as that the copy is partial.
+        window_seconds: The window that suits the data set, or 0 if the usual one does.
     """
 
     name: str
@@ -113,6 +114,7 @@ class Dataset:
     path: str = ""
     citation: str = ""
     notes: tuple[str, ...] = ()
+    window_seconds: float = 0.0
 
     @property
     def has_clips(self) -> bool:

@@ -340,6 +340,7 @@ def _make_dataset(plugin: ModuleType, path: Path | None, parsed: Parsed) -> Data
         path=str(path or ""),
         citation=getattr(plugin, "CITATION", "") if published else "",
         notes=(*getattr(plugin, "NOTES", ()), *notes, *warnings_as_notes(parsed.warnings)),
+        window_seconds=getattr(plugin, "WINDOW_SECONDS", 0.0),
     )
 
 

@@ -73,7 +73,8 @@ class AutoConfig:
         runs = index_windows(dataset, names[0], Windowing(1, 1, clips=True))
         if self._is_auto("split.protocol"):
             self._chose_protocol = True
-            self._set("split.protocol", _protocol(runs, self.config.split, _usual_length(lead)))
+            usual = _usual_length(dataset, lead)
+            self._set("split.protocol", _protocol(runs, self.config.split, usual))
         if _people_count(runs) > 1:
             self._choose_seed(runs)
         if not _WINDOW_KEYS.intersection(self.config.auto_keys):
@@ -192,14 +193,14 @@ class AutoConfig:
 # Windows.
 
 
-def _usual_length(lead: Stream) -> int:
-    """Returns the number of samples in 2.56 s, but at least 16."""
+def _usual_length(dataset: Dataset, lead: Stream) -> int:
+    """Returns the number of samples in the data set's window or else 2.56 s, but at least 16."""
     rate = lead.rate or (_CAMERA_RATE if find_skeleton(lead.channels) else _SENSOR_RATE)
-    return max(round(DEFAULT_WINDOW_SECONDS * rate), MIN_WINDOW_STEPS)
+    return max(round((dataset.window_seconds or DEFAULT_WINDOW_SECONDS) * rate), MIN_WINDOW_STEPS)
 
 
 def _stretches(dataset: Dataset, runs: Index, lead: Stream, in_test: np.ndarray) -> RunLengths:
-    usual = _usual_length(lead)
+    usual = _usual_length(dataset, lead)
     alone = lone_runs(dataset, runs, lead.rate, dropout=usual / 2)
     pieces = Counter(recording.name for recording in dataset.recordings)
     uncut = np.array([pieces[name] == 1 for name in runs.name])
@@ -251,7 +252,9 @@ def _window_limits(stretches: RunLengths, rate: float | None) -> Iterator[tuple[
             "the longest automatic window. Set data.resample to lower the rate",
         )
     if rate and stretches.default_window > round(DEFAULT_WINDOW_SECONDS * rate):
-        yield stretches.default_window, "a shorter window would hold too few samples at this rate"
+        too_few = "a shorter window would hold too few samples at this rate"
+        is_minimum = stretches.default_window == MIN_WINDOW_STEPS
+        yield stretches.default_window, too_few if is_minimum else "it suits this data set"
     yield stretches.default_window, "the usual length for continuous recordings"
     for label, limit in stretches.class_limits().items():
         yield limit, f"a longer window would lose much of {label}, whose stretches are short"
