@@ -17,12 +17,12 @@ from safetensors.numpy import load_file, save
 
 from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import atomic, checksum, json_checksum, write_json
-from jaxhar.core.formats import FORMAT, REMEDY, read_json, read_versioned
+from jaxhar.core.formats import FORMAT, REMEDY, StoredRun, read_json, read_versioned
 from jaxhar.data.windows import InputSpec, Windows
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.prediction import predict_streams, predict_windows
 from jaxhar.features.batch import Batch
-from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources
+from jaxhar.models.custom import MODEL_FILE, custom_model_path
 from jaxhar.models.fusion import outputs
 from jaxhar.models.registry import build_recipe, default_settings
 from jaxhar.models.stages import LOGITS, Gradient, Recipe, State, Training, separate
@@ -92,7 +92,7 @@ def non_finite_rows(probabilities: np.ndarray) -> np.ndarray:
 def save_models(
     folder: Path,
     models: Mapping[Any, Model],
-    sources: Mapping[str, bytes] | bytes,
+    sources: Mapping[str, bytes],
     files: Mapping[str, bytes] | None = None,
 ) -> None:
     """Writes the members of one run into a folder, replacing it in one step.
@@ -104,8 +104,6 @@ def save_models(
       files: The content of further files to store, by name.
     """
     first = next(iter(models.values()))
-    if isinstance(sources, bytes):
-        sources = model_sources(first.settings["name"])
     description = {
         "format": FORMAT,
         # The folders in the path of a user's file are private, and the copy is what gets loaded.
@@ -167,6 +165,7 @@ def model_folder(path: Path) -> Path:
     for folder in (path / "model", path):
         if (folder / MODEL_JSON).is_file() or any(folder.glob(_weights_file("*"))):
             return folder
+    StoredRun(path).require_saved_model()
     raise UserError(
         f"{path} holds no trained model. Give a run folder in which `train` has finished, or the "
         "folder `model` inside it."
