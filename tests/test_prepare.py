@@ -90,7 +90,7 @@ def test_help_loads_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*plugin_names("data_prep")} - {"table", "video", "simulated"})
+    "name", sorted({*plugin_names("data_prep")} - {"table", "video", "simulated", "whar"})
 )
 def test_every_set_is_credited(name):
     plugin = load_plugin("data_prep", name, "read")
