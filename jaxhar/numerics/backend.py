@@ -50,6 +50,8 @@ ACCELERATOR = Backend(
     fused_products=2**20,
 )
 
+_WARP_SIZE = 32
+
 _override = jax.make_user_context(default_value=None)  # It is part of every `jit` cache key.
 
 
@@ -102,6 +104,10 @@ def step_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
     """
     if x.size * matrix.shape[1] > current().fused_products:
         return x @ matrix
+    # XLA fuses the work that follows a sum only if the sum has fewer terms than a warp has threads.
+    # At exactly that size, which PAR-Net's reservoir has, adding one term separately is enough.
+    if len(matrix) == _WARP_SIZE:
+        return step_product(x[:, 1:], matrix[1:]) + x[:, :1] * matrix[0]
     return (x[:, :, None] * matrix).sum(axis=1)
 
 

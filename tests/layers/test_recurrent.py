@@ -142,11 +142,14 @@ def test_the_eigenvalues_that_an_accelerator_asks_the_host_for_are_the_same(cell
     assert_trees_close(traced.lower().compile()(jax.random.key(1), LONG), cell, atol=1e-4)
 
 
-@pytest.mark.parametrize("layer", [EchoCell(4), Bidirectional("gru", 4), Recurrent("lstm", 4)])
+@pytest.mark.parametrize("layer", [EchoCell(32), Bidirectional("gru", 4), Recurrent("lstm", 4)])
 def test_the_accelerators_mapping_gives_the_same_outputs_and_gradients(layer):
     mask = () if isinstance(layer, EchoCell) else (np.arange(19) < np.array([[19], [9], [1]]),)
     shapes = jax.eval_shape(layer.init, jax.random.key(0), LONG)
-    variables = jax.tree.map(lambda leaf: np.float32(RNG.uniform(0.1, 0.5, leaf.shape)), shapes)
+    variables = jax.tree.map(lambda leaf: np.float32(RNG.uniform(-0.3, 0.3, leaf.shape)), shapes)
+
+    if isinstance(layer, EchoCell):
+        variables = jax.jit(layer.init)(jax.random.key(0), LONG)
 
     @jax.jit
     def result(params, x):

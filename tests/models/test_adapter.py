@@ -11,13 +11,17 @@ import optax
 import pytest
 
 from jaxhar.core.errors import UserError
-from jaxhar.data.windows import InputSpec
+from jaxhar.data.windows import InputSpec, Windows
+from jaxhar.engine.members import Member
+from jaxhar.engine.population import train_population
+from jaxhar.inference.model import Model as SavedModel
+from jaxhar.inference.model import load_model, save_models
 from jaxhar.layers.dense import Dense
 from jaxhar.layers.norm import BatchNorm, Dropout
 from jaxhar.models import ahdan, baselines, cbam, drtn, parnet, two_stream
 from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.registry import build_recipe
-from jaxhar.models.stages import Gradient, Training
+from jaxhar.models.stages import DTYPES, Gradient, Training
 from jaxhar.models.task import Task
 from tests.models.own_model import Model
 from tests.support import assert_trees_close, batch_of
@@ -153,3 +157,21 @@ def test_a_model_file_gets_the_mask_if_it_requires_one(tmp_path, argument, expec
     task = Task({"x": InputSpec(tuple("abc"), (), None, 22, True)}, tuple("pqr"))
     stage = build_recipe({"name": str(tmp_path / "mine.py")}, task, Training())[-1]
     assert stage.network.apply({}, BATCH, False)[1, 0] == expected
+
+
+def test_a_bfloat16_run_predicts_in_float32_once_saved(tmp_path):
+    settings = {"name": "mlp", "first_units": 8, "hidden_units": 8}
+    task = Task({"x": InputSpec(tuple("abc"), (), None, 22, False)}, tuple("pqr"))
+    windows, members = Windows({"x": X}, {}), [Member(0, np.arange(6), np.arange(0))]
+    models = {}
+    for dtype in DTYPES:
+        recipe = build_recipe(settings, task, Training(5, 6, 0.01, dtype=dtype))
+        data, devices = batch_of(labels=LABELS, x=X), jax.devices()[:1]
+        (result,) = train_population(recipe, data, members, devices=devices)
+        models[dtype] = SavedModel(settings, task, recipe, result.state)
+    exact, rounded = (models[dtype].predict_proba(windows) for dtype in DTYPES)
+    assert 0 < np.abs(exact - rounded).max() < 0.1
+    save_models(tmp_path / "model", {0: models["bfloat16"]}, {})
+    loaded = load_model(tmp_path / "model")
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(loaded.state)} == {"float32"}
+    np.testing.assert_array_equal(loaded.predict_proba(windows), rounded)
