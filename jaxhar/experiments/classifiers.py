@@ -123,10 +123,13 @@ def _score_member(
 
 
 def _probabilities(classifier: Any, features: np.ndarray, classes: int) -> np.ndarray:
-    """Returns `[windows, classes]`. A classifier without `predict_proba` gives ones and zeros."""
-    if not hasattr(classifier, "predict_proba"):
-        return np.eye(classes, dtype=np.float32)[classifier.predict(features)]
+    """Returns `[windows, classes]`, whose largest entries are the classes that `predict` gives.
+
+    A row is one-hot if the classifier has no `predict_proba`, or one that favours another class.
+    """
+    predicted = classifier.predict(features)
     probabilities = np.zeros((len(features), classes), np.float32)
-    # A fold's training people may lack a class.
-    probabilities[:, classifier.classes_] = classifier.predict_proba(features)
-    return probabilities
+    if hasattr(classifier, "predict_proba"):  # A fold's training people may lack a class.
+        probabilities[:, classifier.classes_] = classifier.predict_proba(features)
+    agrees = (probabilities.argmax(axis=1) == predicted) & probabilities.any(axis=1)
+    return np.where(agrees[:, None], probabilities, np.eye(classes, dtype=np.float32)[predicted])

@@ -86,6 +86,8 @@ def test_the_scores_are_those_of_the_predictions_of_each_fold_and_seed(board):
     mean, std = np.mean(scores), np.std(scores, ddof=1)
     assert [float(row["macro_f1"]), float(row["macro_f1_std"])] == pytest.approx([mean, std])
     assert f"| waves | **{100 * mean:.1f} ± {100 * std:.1f}** |" in (board / "table.md").read_text()
+    guesses = predictions_of(board, rows_of(board)[AWKWARD, "waves"])
+    assert len({p["predicted"] for p in guesses}) == 3  # Its probabilities are all equal.
     assert rows_of(board)["picky", "waves"]["weights"] == str(4 * 3)
 
 
