@@ -14,6 +14,10 @@ class UserError(Exception):
     """Bad input. The message says what happened, where, and what to do about it."""
 
 
+class UnsuitableDataError(UserError):
+    """A model cannot take this kind of data. A leaderboard marks it, and counts no failure."""
+
+
 class DamageError(UserError):
     """A stored file is missing, or has changed since jaxhar wrote it."""
 
