@@ -14,7 +14,7 @@ class UserError(Exception):
     """Bad input. The message says what happened, where, and what to do about it."""
 
 
-class UnsuitableDataError(UserError):
+class UnsuitableModelError(UserError):
     """A model cannot take this kind of data. A leaderboard marks it, and counts no failure."""
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from flax.linen.dtypes import promote_dtype
 
 from jaxhar.layers.dense import Layer, affine, make_param, zeros
+from jaxhar.layers.norm import BatchNorm
 
 _MAX_TILE = 256  # The most output steps in one transform.
 _MOVE_COST = 32  # Writing and reading one value takes about as long as this many multiplications.
@@ -38,7 +39,9 @@ class TimeMajorConv(Layer):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        kernel = make_param(self, "kernel", self.kernel_init, self.width, x.shape[-1], self.features)
+        kernel = make_param(
+            self, "kernel", self.kernel_init, self.width, x.shape[-1], self.features
+        )
         bias = make_param(self, "bias", zeros, self.features) if self.use_bias else None
         x, kernel, bias = promote_dtype(x, kernel, bias, dtype=self.dtype)
         y = convolve(x, kernel, self.padding, self.stride)
@@ -68,7 +71,9 @@ def convolve(
         planes = 1.5 * (span + max(padding) * (tiles == 1))
         products = inputs * features + span * inputs + size * features
         copies = (span * inputs + size * features) * (tiles > 1)
-        return tiles * (planes * (products + _MOVE_COST * (inputs + features)) + _MOVE_COST * copies)
+        return tiles * (
+            planes * (products + _MOVE_COST * (inputs + features)) + _MOVE_COST * copies
+        )
 
     tiles = min(range(math.ceil(outputs / _MAX_TILE), outputs + 1), key=fourier_cost)
     if width == 1 or outputs * width * inputs * (features + _MOVE_COST) <= fourier_cost(tiles):
@@ -123,3 +128,34 @@ def _transforms(
     of_kernel = np.vstack([np.ones(width), w.real, w.real + w.imag, w.imag - w.real])
     inverse = np.vstack([np.full(len(starts), 0.5), y.real - y.imag, -y.real, -y.imag])
     return of_input, of_kernel, np.ascontiguousarray(inverse.T) * 2 / period
+
+
+def row_weights(mask: jax.Array | None, example_weights: jax.Array | None) -> jax.Array:
+    """Combines `mask [batch, time]` and `example_weights [batch]` for `batch_norm`.
+
+    Either may be None. The result broadcasts to `[time, batch]`.
+    """
+    weights = jnp.ones(1) if example_weights is None else example_weights
+    return weights[None] if mask is None else weights * mask.T
+
+
+def batch_norm(norm: BatchNorm, x: jax.Array, train: bool, weights: jax.Array) -> jax.Array:
+    """Applies `norm` to `x [time, ..., batch, channels]`, with the result of `row_weights`."""
+    weights = jnp.expand_dims(weights, range(1, x.ndim - 2))
+    rows = x.reshape(-1, x.shape[-1])
+    return norm(rows, train, weights=jnp.broadcast_to(weights, x.shape[:-1]).ravel()).reshape(
+        x.shape
+    )
+
+
+def fill_padding(x: jax.Array, mask: jax.Array | None, value: float = 0) -> jax.Array:
+    """Sets `x [time, ..., batch, channels]` to `value` where `mask [batch, time]` is false."""
+    if mask is None:
+        return x
+    return jnp.where(jnp.expand_dims(mask.T, (*range(1, x.ndim - 2), -1)), x, value)
+
+
+def mean_over_time(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """Averages `x [time, ..., batch, channels]` over the steps that `mask [batch, time]` marks."""
+    steps = len(x) if mask is None else mask.sum(axis=1, keepdims=True)
+    return fill_padding(x, mask).sum(axis=0, dtype=jnp.promote_types(x.dtype, jnp.float32)) / steps

@@ -23,6 +23,7 @@ class BatchAdapter(nn.Module):
     - `train` or `training`: true in a training step. `deterministic` gets the opposite.
     - `mask`: `[batch, time]`, true at real time steps, or None if the stream has no padding.
     - `example_ids`: `[batch]`, for randomness that does not depend on an example's place.
+    - `example_weights`: `[batch]`, zero for examples that only fill the batch.
 
     Batch norm and dropout inside the module, Flax's and ours, are told which examples are real and
     which devices share the batch. The adapter adds no level to the names of the variables, so they
@@ -49,7 +50,7 @@ class BatchAdapter(nn.Module):
     def __call__(self, batch: Batch, train: bool) -> jax.Array:
         """Returns the module's logits `[batch, classes]`, in float32."""
         call: Callable = self.module
-        if self.train_dtype != "float32" and train and not self.is_initializing():
+        if train and self.train_dtype != "float32" and not self.is_initializing():
             call, batch = _in_lower_precision(self.module, batch, jnp.dtype(self.train_dtype))
         first, *others = inspect.signature(self.module.__call__).parameters
         offered = self.offered_arguments(batch, train)
@@ -63,7 +64,8 @@ class BatchAdapter(nn.Module):
     def offered_arguments(self, batch: Batch, train: bool) -> dict[str, Any]:
         """The keyword arguments that the module gets if it has them."""
         modes = {"train": train, "training": train, "deterministic": not train}
-        return {**modes, "mask": batch.time_mask(self.stream), "example_ids": batch.ids}
+        examples = {"example_ids": batch.ids, "example_weights": batch.weights}
+        return {**modes, **examples, "mask": batch.time_mask(self.stream)}
 
 
 def _in_lower_precision(module: Any, batch: Batch, dtype: Any) -> tuple[Callable, Batch]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxhar.core.errors import UserError, listing
+from jaxhar.core.errors import UnsuitableModelError, listing
 from jaxhar.data.windows import InputSpec, Windows
 
 
@@ -28,10 +28,10 @@ class Task:
         """Returns the name of the stream, for a model that takes only one.
 
         Raises:
-            UserError: If the task has several streams.
+            UnsuitableModelError: If the task has several streams.
         """
         if len(self.inputs) > 1:
-            raise UserError(
+            raise UnsuitableModelError(
                 f"This model takes one stream, but data.streams names {listing(self.inputs)}. "
                 "Set data.streams to one of them."
             )

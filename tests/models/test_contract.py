@@ -28,6 +28,13 @@ from tests.support import OWN_MODEL, assert_trees_close
 
 STEPS = 22
 TASK = Task({"x": InputSpec(("a", "b"), (), None, STEPS, padded=True)}, ("p", "q", "r"))
+JOINTS = tuple(
+    f"{side}_{joint}_{axis}"
+    for side in ("left", "right")
+    for joint in ("shoulder", "elbow", "hip", "knee")
+    for axis in "xy"
+)
+SKELETON_TASK = Task({"x": replace(TASK.inputs["x"], channels=JOINTS)}, TASK.classes, centre=False)
 TRAINING = Training(epochs=12, batch_size=10, learning_rate=0.02)
 LABELS = np.arange(36) % 3
 MEMBERS = [
@@ -36,9 +43,17 @@ MEMBERS = [
 ]
 
 
-def clips(padding=0.0):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(36, STEPS, 2)) + 2 * np.array([[1, 0], [0, 1], [-1, -1]])[LABELS, None]
+def task_for(name):
+    return SKELETON_TASK if name == "stgcn" else TASK
+
+
+def clips(padding=0.0, name=None):
+    """The classes differ in level, or for MiniRocket, which ignores levels, in frequency."""
+    rng, channels = np.random.default_rng(0), len(task_for(name).inputs["x"].channels)
+    signal = np.tile([[1, 0], [0, 1], [-1, -1]], channels // 2)[LABELS, None]
+    if name == "minirocket":
+        signal = 2 * signal * np.sin(np.arange(STEPS)[:, None] * 2.0 ** (LABELS[:, None, None] - 1))
+    x = rng.normal(size=(36, STEPS, channels)) + 2 * signal
     lengths = rng.integers(9, STEPS + 1, 36).astype(np.int32)
     x[np.arange(STEPS) >= lengths[:, None]] = padding
     return Windows({"x": x.astype(np.float32)}, {"x": lengths})
@@ -50,17 +65,23 @@ def small(name):
     }
     special = {"cbam": {"parts": 2, "dropout": 0.1}, "ahdan": {"cnn_epochs": 2}}
     special |= {"drtn": {"weights": "random", "encoder_blocks": 1}}
+    special |= {"transformer": {"layers": 1}, "deepconvlstm": {"layers": 1, "dropout": 0.1}}
+    special |= {"inceptiontime": {"depth": 3}, "stgcn": {"filters": (8,), "blocks": 1}}
     return {"name": name, **sizes, **special.get(name, {})}
 
 
 def fit(name, members, devices=1, padding=0.0, chunk=1, epochs=TRAINING.epochs, masked=False):
     wider = {key: 11 + at for at, key in enumerate(width_settings(name)) if masked}
-    recipe = build_recipe(small(name) | wider, TASK, TRAINING)
-    hyper = separate(build_recipe(small(name), TASK, replace(TRAINING, epochs=epochs)))[1]
+    recipe = build_recipe(small(name) | wider, task_for(name), TRAINING)
+    hyper = separate(build_recipe(small(name), task_for(name), replace(TRAINING, epochs=epochs)))[1]
     members = [replace(member, hyper=hyper) for member in members]
-    data, devices = as_batch(clips(padding), LABELS), jax.devices("cpu")[:devices]
+    data, devices = as_batch(clips(padding, name), LABELS), jax.devices("cpu")[:devices]
     results = train_population(recipe, data, members, Execution(chunk), devices=devices)
-    return [Model(small(name), TASK, recipe, result.state) for result in results]
+    return [Model(small(name), task_for(name), recipe, result.state) for result in results]
+
+
+def predict(model, padding=0.0):
+    return model.predict_proba(clips(padding, model.settings["name"]))
 
 
 @pytest.fixture(scope="module", params=[*MODELS, OWN_MODEL], ids=lambda name: Path(name).stem)
@@ -69,7 +90,7 @@ def model(request, shallow_mobilenet):
 
 
 def test_it_gives_probabilities_and_learns_a_tiny_set(model):
-    probabilities = model.predict_proba(clips())
+    probabilities = predict(model)
     assert probabilities.shape == (36, 3)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == LABELS) > 0.9
@@ -78,22 +99,20 @@ def test_it_gives_probabilities_and_learns_a_tiny_set(model):
 def test_padding_changes_nothing(model):
     (again, _) = fit(model.settings["name"], MEMBERS, padding=1e6, chunk=2)
     assert_trees_close(again.state, model.state, atol=0)
-    np.testing.assert_array_equal(model.predict_proba(clips(1e6)), model.predict_proba(clips()))
+    np.testing.assert_array_equal(predict(model, 1e6), predict(model))
 
 
 def test_a_member_equals_itself_alone_and_masked_in_a_wider_model(model):
     together = fit(model.settings["name"], MEMBERS, chunk=2, epochs=2)[1]
     (alone,) = fit(model.settings["name"], MEMBERS[1:], epochs=2, masked=True)
-    np.testing.assert_allclose(
-        together.predict_proba(clips()), alone.predict_proba(clips()), atol=1e-3
-    )
+    np.testing.assert_allclose(predict(together), predict(alone), atol=1e-3)
 
 
 def test_it_saves_and_loads(model, tmp_path):
     save_models(tmp_path / "model", {0: model}, model_sources(model.settings["name"]))
     loaded = load_model(tmp_path / "model")
-    assert loaded.task == TASK
-    np.testing.assert_array_equal(loaded.predict_proba(clips()), model.predict_proba(clips()))
+    assert loaded.task == model.task
+    np.testing.assert_array_equal(predict(loaded), predict(model))
 
 
 def test_plain_flax_batch_norm_and_dropout_do_not_depend_on_the_devices():
@@ -107,8 +126,9 @@ def test_more_padding_changes_nothing_for_a_recurrent_model(name):
     longer = batch.add(
         {"x": np.pad(batch.streams["x"], ((0, 0), (0, 7), (0, 0)), constant_values=5)}
     )
-    logits, variables = jax.jit(network.init_with_output)(jax.random.key(0), batch, False)
-    np.testing.assert_allclose(jax.jit(network.apply)(variables, longer, False), logits, atol=1e-6)
+    init, apply = (jax.jit(f, static_argnums=2) for f in (network.init_with_output, network.apply))
+    logits, variables = init(jax.random.key(0), batch, False)
+    np.testing.assert_allclose(apply(variables, longer, False), logits, atol=1e-6)
 
 
 def weights(name, steps, channels, classes, **settings):

@@ -56,21 +56,28 @@ def fitted(settings, **inputs):
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "two_stream"])
 def test_every_model_on_padded_clips(name, shallow_mobilenet):
     settings = {key: 1 if key == "layers" else value for key, value in small(name).items()}
-    if name == "default":
+    if name in ("default", "minirocket"):
         assert_exports(fitted(settings, x=CLIPS), atol=5e-3)  # A sample may cross a threshold.
     else:
-        assert_exports(untrained(settings, x=CLIPS))
+        assert_exports(untrained(settings, x=POSE if name == "stgcn" else CLIPS))
 
 
 @pytest.mark.parametrize(
     ("settings", "inputs"),
     [
         (small("parnet"), {"x": SKELETON}),
+        (small("deepconvlstm") | {"filters": 64}, {"x": replace(WINDOWS, length=60)}),
         ({"name": FLAX_MODEL}, {"x": WINDOWS}),
         (small("two_stream") | {"fusion": "sum"}, {"skeleton": POSE, "inertial": CLIPS}),
         (small("two_stream") | PLAIN, {"video": VIDEO, "pose": POSE}),
     ],
-    ids=["skeleton windows", "flax layers", "skeleton and inertial", "video and pose"],
+    ids=[
+        "skeleton windows",
+        "tiled Fourier",
+        "flax layers",
+        "skeleton and inertial",
+        "video and pose",
+    ],
 )
 def test_other_inputs(settings, inputs):
     assert_exports(untrained(settings, **inputs))
