@@ -37,6 +37,8 @@ BASELINES = (
     *("dual_cnn_esn", "mlp", "cnn", "lstm", "bilstm"),
     *("gru", "bigru", "cnn_lstm", "cnn_gru", "cnn_esn"),
 )
+STANDARD_NETWORKS = "deepconvlstm", "tinyhar", "inceptiontime", "transformer", "stgcn"
+_CPU_FRACTIONS = dict(zip(STANDARD_NETWORKS, (0.15, 0.5, 0.3, 0.5, 0.2), strict=True))
 SEARCH_SECONDS = 600  # The target for AHDAN's whole search on an H100.
 # The peers train at a constant learning rate and score their last epoch, so jaxhar does too.
 _LIKE_THE_PEERS = {"train.decay": "0", "train.keep": "last"}
@@ -83,7 +85,8 @@ def networks(gpu: bool, all_modes: bool) -> list[Case]:
             rivals += [TORCH_COMPILED] if gpu else [TORCH_COMPILED, KERAS_TENSORFLOW, KERAS_XLA]
         return [Target(2, rivals), Target(1, [TORCH_GRAPHS])] if gpu else [Target(2, rivals)]
 
-    return [_network(name, 20 if gpu else 5, targets(name)) for name in PAPER_MODELS + BASELINES]
+    ours = [_network(name, 20 if gpu else 5, targets(name)) for name in PAPER_MODELS + BASELINES]
+    return ours + [_standard_network(name, gpu) for name in STANDARD_NETWORKS]
 
 
 def populations(gpu: bool, members: int, models: Sequence[str]) -> list[Case]:
@@ -142,3 +145,13 @@ def _network(name: str, epochs: int, targets: Sequence[Target]) -> Case:
         return Case(name, f"{name}_uci_har", "uci_har", overrides, targets)
     overrides |= {"model.name": name, "train.learning_rate": "1e-3"}
     return Case(name, "parnet_par", "ui_prmd", overrides, targets)
+
+
+def _standard_network(name: str, gpu: bool) -> Case:
+    """A network of the literature at its published size. A CPU gets part of the windows."""
+    overrides = _LIKE_THE_PEERS | {"model.name": name, "train.learning_rate": "1e-3"}
+    overrides |= {"train.epochs": str(20 if gpu else 4), "train.batch_size": "32"}
+    if not gpu:
+        overrides["split.train_fraction"] = str(_CPU_FRACTIONS[name])
+    config, dataset = ("parnet_par", "ui_prmd") if name == "stgcn" else ("cbam_uci_har", "uci_har")
+    return Case(name, config, dataset, overrides, [Target(1.5, [TORCH])])

@@ -27,6 +27,7 @@ from jaxhar.experiments.dataset import DataCache, PreparedData
 from jaxhar.experiments.dry_run import product_operations
 from jaxhar.experiments.experiment import resolve
 from jaxhar.features.batch import Batch
+from jaxhar.features.skeleton_graph import spatial_partitions
 from jaxhar.inference.model import Model
 from jaxhar.layers.recurrent import stable_gain
 from jaxhar.layers.reservoir import pooled_states, recurrent_matrix
@@ -107,6 +108,10 @@ def _write_network_job(config: Config, data: PreparedData, path: Path) -> float:
 
     expected = jax.jit(logits)(variables["params"])
     arrays, settings = {**inputs.arrays, "expected": expected}, {"gains": _gains(variables)}
+    if config.model["name"] == "stgcn":
+        module: Any = stage.network.module
+        arrays["joints"] = np.array(module.joints)
+        arrays["graph"] = spatial_partitions(module.bones, len(module.joints)).astype(np.float32)
     _save_job(path, config, inputs.batches, variables, arrays, settings)
     per_training_window, per_validation_window = (
         product_operations(jax.make_jaxpr(function)(variables["params"]).jaxpr) / len(expected)

@@ -27,7 +27,10 @@ ROWS = {
     "search": ("AHDAN's search", ""),
     "restart": ("A second start", ""),
 }
-MODELS = *cases.PAPER_MODELS, *cases.BASELINES, "esn_256", "esn_2048", "video", "drtn"
+MODELS = (
+    *(cases.PAPER_MODELS + cases.BASELINES + cases.STANDARD_NETWORKS),
+    *("esn_256", "esn_2048", "video", "drtn"),
+)
 _RESTARTED_COMMANDS = "train", "evaluate", "predict", "sweep", "search"
 
 

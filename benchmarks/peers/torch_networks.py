@@ -1,4 +1,4 @@
-"""jaxhar's networks in PyTorch, except DRTN.
+"""jaxhar's networks in PyTorch, except DRTN and those in `torch_baselines`.
 
 Layers start from jaxhar's weights, which they find by the names of jaxhar's layers.
 """
@@ -16,17 +16,17 @@ from benchmarks.peers.job import Job
 def dense(job: Job, name: str) -> nn.Module:
     weights = job.weights(name)
     kernel = weights["kernel"].reshape(-1, weights["kernel"].shape[-1])
-    return _with_weights(nn.Linear(*kernel.shape), weight=kernel.T, bias=weights["bias"])
+    return with_weights(nn.Linear(*kernel.shape), weight=kernel.T, bias=weights["bias"])
 
 
 def conv(job: Job, name: str, padding: str = "valid") -> nn.Module:
     weights = job.weights(name)
     width, inputs, filters = weights["kernel"].shape
     layer = nn.Conv1d(inputs, filters, width, padding=padding)
-    return _with_weights(layer, weight=weights["kernel"].T, bias=weights["bias"])
+    return with_weights(layer, weight=weights["kernel"].T, bias=weights["bias"])
 
 
-def _with_weights(layer: nn.Module, **arrays: np.ndarray) -> nn.Module:
+def with_weights(layer: nn.Module, **arrays: np.ndarray) -> nn.Module:
     layer.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     return layer
 
@@ -72,7 +72,7 @@ def recurrent(job: Job, layers: int) -> nn.RNNBase:
         }
         arrays |= {f"{name}_l{layer}{suffix}": part[order] for name, part in parts.items()}
     kind, inputs = nn.GRU if is_gru else nn.LSTM, arrays["weight_ih_l0"].shape[1]
-    return _with_weights(
+    return with_weights(
         kind(inputs, units, layers, batch_first=True, bidirectional=bidirectional), **arrays
     )
 

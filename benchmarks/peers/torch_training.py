@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.peers.job import Job, run_jobs
+from benchmarks.peers.torch_baselines import BASELINES
 from benchmarks.peers.torch_drtn import Drtn
 from benchmarks.peers.torch_networks import NETWORKS
 
@@ -147,7 +148,7 @@ def on_device(job: Job, network: nn.Module, role: str) -> Examples:
 
 def work(job: Job) -> dict[str, Any]:
     torch.manual_seed(0)
-    build = {**NETWORKS, "drtn": Drtn}[job.settings["model"]["name"]]
+    build = {**NETWORKS, **BASELINES, "drtn": Drtn}[job.settings["model"]["name"]]
     networks = [build(job).to(DEVICE) for _ in range(job.settings["members"])]
     train, validation, test = (
         on_device(job, networks[0], role) for role in ("train", "validation", "test")

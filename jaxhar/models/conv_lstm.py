@@ -80,7 +80,7 @@ class TinyHar(Network):
         mask: Mask = None,
         example_weights: jax.Array | None = None,
     ) -> jax.Array:
-        require_steps(x.shape[1], 21)
+        require_steps(x.shape[1], 25)
         options, width = self.layer_options, 2 * self.filters
         x = zero_padding(x, mask).transpose(1, 2, 0)[..., None]  # [time, channels, batch, filters]
         for depth, stride in enumerate((1, 2, 1, 2)):

@@ -17,7 +17,7 @@ from jaxhar.models.registry import MODELS, build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 
-SIGNAL = InputSpec(("a", "b"), (), None, 22, padded=False)
+SIGNAL = InputSpec(("a", "b"), (), None, 26, padded=False)
 JOINTS = [
     f"{side}_{joint}_{axis}"
     for side in ("left", "right")

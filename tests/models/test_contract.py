@@ -34,7 +34,8 @@ JOINTS = tuple(
     for joint in ("shoulder", "elbow", "hip", "knee")
     for axis in "xy"
 )
-SKELETON_TASK = Task({"x": replace(TASK.inputs["x"], channels=JOINTS)}, TASK.classes, centre=False)
+# What these models need of their input, beyond `TASK`.
+NEEDS = {"stgcn": {"channels": JOINTS}, "tinyhar": {"length": 30}}
 TRAINING = Training(epochs=12, batch_size=10, learning_rate=0.02)
 LABELS = np.arange(36) % 3
 MEMBERS = [
@@ -44,18 +45,19 @@ MEMBERS = [
 
 
 def task_for(name):
-    return SKELETON_TASK if name == "stgcn" else TASK
+    return Task({"x": replace(TASK.inputs["x"], **NEEDS.get(name, {}))}, TASK.classes, centre=False)
 
 
 def clips(padding=0.0, name=None):
     """The classes differ in level, or for MiniRocket, which ignores levels, in frequency."""
-    rng, channels = np.random.default_rng(0), len(task_for(name).inputs["x"].channels)
+    rng, spec = np.random.default_rng(0), task_for(name).inputs["x"]
+    steps, channels = spec.length, len(spec.channels)
     signal = np.tile([[1, 0], [0, 1], [-1, -1]], channels // 2)[LABELS, None]
     if name == "minirocket":
-        signal = 2 * signal * np.sin(np.arange(STEPS)[:, None] * 2.0 ** (LABELS[:, None, None] - 1))
-    x = rng.normal(size=(36, STEPS, channels)) + 2 * signal
-    lengths = rng.integers(9, STEPS + 1, 36).astype(np.int32)
-    x[np.arange(STEPS) >= lengths[:, None]] = padding
+        signal = 2 * signal * np.sin(np.arange(steps)[:, None] * 2.0 ** (LABELS[:, None, None] - 1))
+    x = rng.normal(size=(36, steps, channels)) + 2 * signal
+    lengths = rng.integers(9, steps + 1, 36).astype(np.int32)
+    x[np.arange(steps) >= lengths[:, None]] = padding
     return Windows({"x": x.astype(np.float32)}, {"x": lengths})
 
 
@@ -157,7 +159,9 @@ def test_the_papers_models_have_the_sizes_worked_out_by_hand():
         assert weights("cbam", 128, 9, 6, attention=attention) == plain + extra
 
 
-@pytest.mark.parametrize(("name", "fewest"), [("cnn", 6), ("cbam", 44)])
+@pytest.mark.parametrize(
+    ("name", "fewest"), [("cnn", 6), ("cbam", 44), ("deepconvlstm", 17), ("tinyhar", 25)]
+)
 def test_a_window_too_short_for_the_convolutions_is_refused(name, fewest):
     assert weights(name, fewest, 2, 3)
     with pytest.raises(UserError, match=f"needs {fewest} samples"):

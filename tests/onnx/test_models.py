@@ -18,7 +18,7 @@ from jaxhar.models.task import Task
 from jaxhar.numerics import backend
 from jaxhar.onnx.export import as_windows, open_session, plausible_inputs, run_in_batches, to_onnx
 from tests.clips import NAMED
-from tests.models.test_contract import small
+from tests.models.test_contract import NEEDS, small
 from tests.onnx.untrained import CLASSES, CLIPS, WINDOWS, untrained
 
 FLAX_MODEL = str(Path(__file__).with_name("flax_model.py"))
@@ -59,7 +59,8 @@ def test_every_model_on_padded_clips(name, shallow_mobilenet):
     if name in ("default", "minirocket"):
         assert_exports(fitted(settings, x=CLIPS), atol=5e-3)  # A sample may cross a threshold.
     else:
-        assert_exports(untrained(settings, x=POSE if name == "stgcn" else CLIPS))
+        spec = POSE if name == "stgcn" else replace(CLIPS, **NEEDS.get(name, {}))
+        assert_exports(untrained(settings, x=spec))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def cases():
     plain = {"relu": True, "attention": "spatial"}
     return {name: CLIPS | tiny(name) for name in MODELS} | {
         "stgcn": POSES | tiny("stgcn"),
-        "tinyhar": CLIPS | {"data.window": 32} | tiny("tinyhar"),
+        "tinyhar": WAVES | {"data.window": 36, "data.stride": 6} | tiny("tinyhar"),
         "own file": CLIPS | tiny("mine.py"),
         "cbam with relu on windows": WAVES | tiny("cbam", **plain),
         "parnet on skeleton windows": POSES
