@@ -159,6 +159,15 @@ def test_the_papers_models_have_the_sizes_worked_out_by_hand():
         assert weights("cbam", 128, 9, 6, attention=attention) == plain + extra
 
 
+def test_the_usual_baselines_have_the_sizes_of_other_implementations():
+    """Counted in the authors' code, and in WHAR Arena's. PyTorch's LSTM has a second bias."""
+    assert weights("tinyhar", 128, 9, 6) == 29_828 - 4 * 40
+    assert weights("deepconvlstm", 128, 9, 6) == 556_358 - 2 * 4 * 128
+    assert weights("transformer", 128, 9, 6) == 103_302  # With `TransformerEncoderLayer`.
+    modules = 71 * 32 + 5 * (2 * 128 + 70 * 32) * 32  # By hand, for one channel.
+    assert weights("inceptiontime", 128, 1, 2) == modules + 129 * 128 + 8 * 256 + 129 * 2
+
+
 @pytest.mark.parametrize(
     ("name", "fewest"), [("cnn", 6), ("cbam", 44), ("deepconvlstm", 17), ("tinyhar", 25)]
 )
