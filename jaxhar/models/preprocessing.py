@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UnsuitableModelError
 from jaxhar.features.batch import Batch, Streams, zero_padding
 from jaxhar.features.preprocess import (
     Moments,
@@ -40,10 +40,10 @@ def centring(task: Task) -> Recipe:
         One stage for each stream that holds a skeleton, or none if `task.centre` is false.
 
     Raises:
-        UserError: If a stream holds video frames.
+        UnsuitableModelError: If a stream holds video frames.
     """
     if any(spec.frame_size for spec in task.inputs.values()):
-        raise UserError(
+        raise UnsuitableModelError(
             "This model takes no video frames. Set model.name=two_stream to train on them, or "
             "data.streams=pose to train on the poses alone."
         )

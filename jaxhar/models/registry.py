@@ -15,7 +15,22 @@ from typing import Any
 
 from jaxhar.core.errors import UserError, suggestion
 from jaxhar.core.formats import NOT_SAVED
-from jaxhar.models import ahdan, baselines, cbam, default, drtn, esn, forest, parnet, two_stream
+from jaxhar.models import (
+    ahdan,
+    baselines,
+    cbam,
+    conv_lstm,
+    default,
+    drtn,
+    esn,
+    forest,
+    inception_time,
+    minirocket,
+    parnet,
+    stgcn,
+    transformer,
+    two_stream,
+)
 from jaxhar.models.adapter import BatchAdapter
 from jaxhar.models.custom import (
     CLASS_FIELDS,
@@ -55,6 +70,12 @@ MODELS: dict[str, Any] = {
     "cnn_gru": baselines.CnnGru,
     "cnn_esn": baselines.CnnEsn,
     "dual_cnn_esn": parnet.DualStream,
+    "deepconvlstm": conv_lstm.DeepConvLstm,
+    "tinyhar": conv_lstm.TinyHar,
+    "inceptiontime": inception_time.InceptionTime,
+    "transformer": transformer.TransformerClassifier,
+    "stgcn": stgcn,
+    "minirocket": minirocket,
 }
 CLASSIFIERS = {"forest": forest}  # The built-in scikit-learn classifiers.
 
