@@ -17,7 +17,7 @@ from jaxhar.layers.norm import layer_norm
 _EXPANSION = 2  # How many times wider a feed-forward layer's hidden units are than the tokens.
 
 
-def _softmax(scores: jax.Array, axis: int = -1, where: jax.Array | None = None) -> jax.Array:
+def softmax(scores: jax.Array, axis: int = -1, where: jax.Array | None = None) -> jax.Array:
     """Computes in float32 at least, and returns the type of `scores`."""
     precise = scores.astype(jnp.promote_types(scores.dtype, jnp.float32))
     return jax.nn.softmax(precise, axis, where).astype(scores.dtype)
@@ -49,7 +49,7 @@ class TimeAttention(Layer):
         x = zero_padding(x, mask).swapaxes(0, 1)
         scores = (kernel.T @ x.reshape(steps, -1) + bias[:, None]).reshape(x.shape)
         where = None if mask is None else mask.T[..., None]
-        return (x * _softmax(scores, 0, where)).swapaxes(0, 1)
+        return (x * softmax(scores, 0, where)).swapaxes(0, 1)
 
 
 class AdditiveAttention(Layer):
@@ -71,7 +71,7 @@ class AdditiveAttention(Layer):
         x = x.swapaxes(0, 1)  # This cancels the transpose at the end of a recurrent layer.
         keys = jnp.tanh(Dense(x.shape[-1], name="keys", **self.layer_options)(x))
         scores = (keys * query[:, 0]).sum(axis=-1)
-        return (_softmax(scores, 0, None if mask is None else mask.T)[..., None] * x).sum(axis=0)
+        return (softmax(scores, 0, None if mask is None else mask.T)[..., None] * x).sum(axis=0)
 
 
 class ChannelAttention(Layer):
@@ -155,7 +155,7 @@ class AdaptiveFusion(Layer):
         def pooled(tokens: jax.Array, other: jax.Array, name: str) -> jax.Array:
             query = Dense(tokens.shape[-1], name=name, **self.layer_options)(other.mean(axis=1))
             scores = (tokens * query[:, None]).sum(axis=-1) / math.sqrt(tokens.shape[-1])
-            return (_softmax(scores)[..., None] * tokens).sum(axis=1)
+            return (softmax(scores)[..., None] * tokens).sum(axis=1)
 
         first, second = promote_dtype(first, second, dtype=self.dtype)
         return pooled(first, second, "first_query") + pooled(second, first, "second_query")
@@ -167,7 +167,7 @@ def _multi_head_attention(
     """All are `[batch, tokens, width]`, and the result has the query's shape."""
     q, k, v = (part.reshape(*part.shape[:2], heads, -1) for part in (query, key, value))
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / q.shape[-1] ** 0.5
-    return jnp.einsum("bhqk,bkhd->bqhd", _softmax(scores), v).reshape(query.shape)
+    return jnp.einsum("bhqk,bkhd->bqhd", softmax(scores), v).reshape(query.shape)
 
 
 class Transformer(Layer):

@@ -6,7 +6,7 @@ from typing import ClassVar
 import flax.linen as nn
 import jax
 
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UnsuitableModelError, UserError
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.layers.dense import Dense, Layer
 from jaxhar.models.stages import Map, Recipe, State
@@ -51,7 +51,9 @@ class Network(Layer):
 
 def require_steps(steps: int, minimum: int) -> None:
     if steps < minimum:
-        raise UserError(f"data.window is {steps}, but this model needs {minimum} samples or more.")
+        raise UnsuitableModelError(
+            f"data.window is {steps}, but this model needs {minimum} samples or more."
+        )
 
 
 def check_dropout(rate: float) -> None:
