@@ -22,9 +22,10 @@ from jaxhar.data.compatibility import (
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording, Stream
 from jaxhar.data.sources import CLIP_SOURCE, DEFAULT_SOURCE, is_generic, read_uncached
-from jaxhar.data.table.labels import read_label_file, with_labels
+from jaxhar.data.table.label_files import read_label_file
+from jaxhar.data.table.labels import with_labels
+from jaxhar.data.table.model_reader import read_expected
 from jaxhar.data.table.names import match_names, split_unit
-from jaxhar.data.table.reader import read_expected
 from jaxhar.data.table.saved_options import Expected, fitting_pattern
 from jaxhar.data.units import assign_units
 from jaxhar.data.video.source import SUFFIXES

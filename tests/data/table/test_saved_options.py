@@ -5,7 +5,8 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.options import ReadOptions
-from jaxhar.data.table.reader import read_expected, read_table
+from jaxhar.data.table.model_reader import read_expected
+from jaxhar.data.table.reader import read_table
 from jaxhar.data.table.saved_options import Expected
 
 ROWS = np.arange(60)
