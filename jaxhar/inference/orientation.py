@@ -272,7 +272,8 @@ class Realigner:
         unresolved[rows] = imu.inverted(gravity) | (not certain)
         turned = not (certain and (matrix == np.eye(3)).all())
         if not len(active):
-            odd = unresolved[rows] | imu.unseen_posture(gravity)
+            # Among several sensors, one on a limb often rests in a new way, and others compensate.
+            odd = unresolved[rows] | imu.unseen_posture(gravity) & (len(self._searches) == 1)
             if odd.mean() > _MAX_ODD_POSTURES:  # Then the other postures are wrong too.
                 unresolved[rows] = True
             return turned

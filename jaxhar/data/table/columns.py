@@ -199,6 +199,8 @@ def _role_by_name(table: Table, name: str) -> str:
     if role := role_before_merge(name):
         return role if _values_fit_role(table, name, role) else ""
     role = usual_role(name)[0]
+    if role == "label" and not table.options.is_plain and _holds_activity_counts(table, name):
+        return "channels"
     may_be_a_signal = role in ("frame", "note", "recording", "sensor")
     if role == "frame" and not table.options.is_plain and holds_dates(table, name):
         return "time"  # The index of a data frame.
@@ -213,6 +215,15 @@ def _role_by_name(table: Table, name: str) -> str:
     if role == "recording":
         return "frame" if counts_rows(numbers) else role
     return role if is_whole(numbers) else ""  # `index` may be a finger.
+
+
+def _holds_activity_counts(table: Table, name: str) -> bool:
+    """Whether a column `activity` measures how much the wearer moves, as on an actigraph."""
+    if bare(name) != "activity" or not starts_with_numbers(table.raw(name)):
+        return False
+    texts = table.texts(name)[:_JUDGED_ROWS]
+    distinct = len(set(texts))
+    return distinct > min(_MAX_IDS, max(20, len(texts) / 2)) and changes(texts).mean() > 0.1
 
 
 def _values_fit_role(table: Table, name: str, role: str) -> bool:

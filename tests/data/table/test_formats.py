@@ -211,7 +211,7 @@ def test_damaged_intervals_of_label_studio_are_refused(write, read, xyz):
         read()
 
 
-def test_daqtometer(read, lines, values, caplog):
+def test_daqtometer_with_an_activity_that_is_no_label(read, lines, values, caplog):
     head = (
         "Start: 2024-03-14 10:00:00 GMT\n\nName:,Activity,Light\n\nSample rate:,10,10\n"
         "Store rate:,1,1\n\nBinning mode:,Sum,Average\nNumber of running average bins:,0,0\n\n"
