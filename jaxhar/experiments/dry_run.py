@@ -16,7 +16,7 @@ from jaxhar.engine.runtime import device_name
 from jaxhar.experiments.classifiers import ClassifierExperiment
 from jaxhar.experiments.experiment import Experiment
 from jaxhar.experiments.trials import Trial, capture_errors, experiments_of, group_trials
-from jaxhar.models.stages import Gradient
+from jaxhar.models.stages import Gradient, Solve
 from jaxhar.report.tables import Table, plain_text
 
 # Measured on two CPU cores.
@@ -66,7 +66,19 @@ def estimate_trials(groups: Sequence[list[Trial]]) -> dict[Trial, float]:
 def training_seconds(experiments: Sequence[Experiment]) -> float:
     """Estimates the time for experiments of one shape, without compiling."""
     speed = _EFFICIENCY * _operations_per_second() * jax.local_device_count()
-    return training_operations(experiments) / speed
+    return (training_operations(experiments) + _ridge_operations(experiments)) / speed
+
+
+def _ridge_operations(experiments: Sequence[Experiment]) -> float:
+    """Counts each member's Gram matrix, in the smaller of its two forms, and its factorisation."""
+    total, first = 0.0, experiments[0]
+    for stage, forward in zip(first.recipe, _forward_operations(first), strict=True):
+        if isinstance(stage, Solve):
+            features = forward // (2 * stage.classes)
+            for rows in (len(member.train) for e in experiments for member in e.members):
+                size = min(rows, features)
+                total += rows * features * size + size**3
+    return total
 
 
 def training_operations(experiments: Sequence[Experiment]) -> float:
@@ -82,6 +94,7 @@ def training_operations(experiments: Sequence[Experiment]) -> float:
     return total
 
 
+@functools.lru_cache(maxsize=1)  # Tracing is slow, and both counts need it.
 def _forward_operations(experiment: Experiment) -> list[int]:
     """Returns the operations that each stage spends on one example."""
     data, counts = experiment.data, []

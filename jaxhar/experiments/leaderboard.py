@@ -80,7 +80,7 @@ def plan_leaderboard(
     file, cache = read_config_file("custom"), DataCache()
     shared = {key: value for key, value in overrides.items() if not key.startswith("model.")}
     base = file.config(_DEFAULTS | shared)
-    if "split.folds" in shared and base.split.protocol != "kfold":
+    if "split.folds" in shared and base.split.protocol not in ("kfold", "arena"):
         raise UserError(f"split.protocol={base.split.protocol} has no use for --folds. Remove one.")
     by_model = _model_settings(file, models, overrides)
     configs, prepared = {}, dict[str, PreparedData]()

@@ -35,6 +35,13 @@ LONG = MLP | {"train.epochs": 60, "train.learning_rate": 0.002}
 SEARCH = {"search.optimizer": "random", "search.population": 2, "search.iterations": 2}
 
 
+def leaderboard_flags(workdir, table):
+    settings = {key: value for key, value in MLP.items() if key != "model.name"}
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    flags += ["--config.split.protocol=subject", "--config.data.stride=8", f"--workdir={workdir}"]
+    return ["leaderboard", "--model", "forest", "mlp", f"--data={table}", *flags]
+
+
 def commands(root, table, share_batch):
     shared = {"train.share_batch": share_batch}
 
@@ -48,6 +55,7 @@ def commands(root, table, share_batch):
             flags("train", "video", VIDEO | shared | {"data.path": table.with_name("clips")}),
             flags("sweep", "sweep", MLP, "--grid=train.learning_rate=0.001,0.03,0.1"),
             flags("search", "search", SMALL_ESN | SEARCH, "--gene=model.leak=real:0.1,1"),
+            ("board", leaderboard_flags(root / "board", table)),
             flags("train", "resumed", MLP | RATE | {"train.checkpoint_every": 1}),
             flags("train", "killed", LONG),
         ]
@@ -137,6 +145,12 @@ def test_a_sweeps_members_lie_in_both(job):
     assert len(ours) == 3
     for entry in ours:
         assert_same_run(job, f"sweep/cells/{entry['cells'][0]}")
+
+
+def test_a_leaderboard_has_the_same_scores(job):
+    ours, theirs = ((root / "board" / "table.md").read_text() for root in (job.two, job.one))
+    assert "| waves | **" in ours
+    assert ours.partition("### Seconds")[0] == theirs.partition("### Seconds")[0]
 
 
 def test_a_search_takes_the_same_course(job):
