@@ -235,14 +235,11 @@ def _train(labels: Mapping[Trial, str]) -> int:
 
 
 def seconds_left(expected: Mapping[Trial, float], measured: Mapping[Trial, float]) -> float:
-    """Corrects each estimate by how far off those of the same model were, or else all of them."""
+    """Corrects each estimate by how far off those of the same model have been so far."""
 
     def correction(trial: Trial) -> float:
-        finished = [other for other in measured if not other.error]
-        alike = [other for other in finished if other.config.model == trial.config.model]
-        if not (known := alike or finished):
-            return 1
-        return sum(measured[other] for other in known) / sum(expected[other] for other in known)
+        alike = [t for t in measured if t.config.model == trial.config.model and not t.error]
+        return sum(measured[t] for t in alike) / sum(expected[t] for t in alike) if alike else 1
 
     return sum(s * correction(trial) for trial, s in expected.items() if trial not in measured)
 

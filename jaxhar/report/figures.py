@@ -283,21 +283,23 @@ def _add_legend_on_the_right(figure: Figure) -> None:
 # Saving
 
 
-def save_png(figure: Figure, target: Path, title: str, caption: Sequence[str]) -> None:
+def save_png(
+    figure: Figure, target: Path, title: str, caption: Sequence[str], dpi: int = _DPI
+) -> None:
     """Saves a figure with `title` above it and the paragraphs of `caption` below it."""
     title, line_length = printable(title), int(17 * figure.get_figwidth())
     lines = [line for text in caption for line in textwrap.wrap(printable(text), line_length)]
     figure.text(0.01, 1.01, title, va="bottom", weight="bold", fontsize=10, parse_math=False)
     figure.text(0.01, -0.01, "\n".join(lines), va="top", fontsize=7, c="0.35", parse_math=False)
-    save_figure(figure, target, bbox_inches="tight")
+    save_figure(figure, target, dpi, bbox_inches="tight")
 
 
-def save_figure(figure: Figure, target: Path, **options: Any) -> None:
+def save_figure(figure: Figure, target: Path, dpi: int = _DPI, **options: Any) -> None:
     """Saves a figure in the format that the suffix names. `options` go to `Figure.savefig`."""
     file_format = target.suffix[1:].lower()
     metadata = {"Software" if file_format == "png" else "Creator": _CREATOR}
     # Rendering is the slow part. Doing it first means that a kill leaves no temporary file.
-    content = _render(figure, format=file_format, dpi=_DPI, metadata=metadata, **options)
+    content = _render(figure, format=file_format, dpi=dpi, metadata=metadata, **options)
     with atomic(target) as draft:
         draft.write_bytes(content)
 

@@ -15,7 +15,7 @@ from jaxhar.report.figures import critical_difference_figure, is_jaxhar_figure, 
 from jaxhar.report.statistics import SIGNIFICANCE, RankTests, format_p_value, mean_ranks, rank_tests
 from jaxhar.report.tables import Table, csv_text, latex, markdown, plain_text
 
-_SCORES = {"macro_f1": "Macro F1", "accuracy": "Accuracy"}
+_SCORES = {"macro_f1": "macro F1", "accuracy": "accuracy"}
 _CSV_COLUMNS = [
     *("model", "data", "status", "macro_f1", "macro_f1_std", "accuracy", "accuracy_std"),
     *("weights", "seconds", "folds", "seeds", "mean_rank", "trial", "notes"),
@@ -154,7 +154,7 @@ def write_outputs(board: Board, workdir: Path) -> None:
         *_caveats(board),
     ]
     title = f"Mean rank by macro F1 on {_data_sets(len(board.ranked_data))} (1 is best)"
-    save_png(figure, workdir / _DIAGRAM, title, caption)
+    save_png(figure, workdir / _DIAGRAM, title, caption, dpi=300)  # As journals ask for.
 
 
 def leaderboard_summary(board: Board, workdir: Path) -> str:
@@ -187,11 +187,9 @@ def score_table(board: Board, score: str, best: str = "in bold") -> Table:
     rows.append(["mean rank", *(f"{ranks[m]:.2f}" if m in ranks else "-" for m in board.models)])
     folds = sorted({facts.folds for facts in board.data.values()})
     counts = f"{folds[0]}" if len(folds) == 1 else f"{folds[0]} to {folds[-1]}"
-    title = (
-        f"{_SCORES[score]} on the test sets, in percent: mean ± standard deviation over {counts} "
-        f"fold{'s' * (folds[-1] > 1)} and {board.seeds} seed{'s' * (board.seeds > 1)}. The best is "
-        f"{best}."
-    )
+    over = [f"{counts} folds"] * (folds[-1] > 1) + [f"{board.seeds} seeds"] * (board.seeds > 1)
+    spread = f": mean ± standard deviation over {' and '.join(over)}" if over else ""
+    title = f"Test {_SCORES[score]} in percent{spread}. The best is {best}."
     notes = list(_caveats(board))
     if any(entry.unsuitable for entry in board.entries.values()):
         notes.insert(0, f"{_UNSUITABLE}: the model does not fit the data set.")
@@ -303,8 +301,8 @@ def _test_notes(board: Board) -> Iterator[str]:
             f"with fewer than {tests.data_sets_needed} data sets."
         )
         return
-    pairs = [f"{models[i]} and {models[j]}" for i, j in tests.pairs if tests.differ(i, j)]
-    yield f"Pairs that differ at the {SIGNIFICANCE:.0%} level: {listing(pairs) or 'none'}."
+    different = sum(tests.differ(*pair) for pair in tests.pairs)
+    yield f"Pairs that differ at the {SIGNIFICANCE:.0%} level: {different} of {len(tests.pairs)}."
 
 
 def _data_sets(count: int) -> str:

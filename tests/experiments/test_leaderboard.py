@@ -200,7 +200,7 @@ def test_the_time_left_learns_from_finished_trials(tmp_path):
     trials = [Trial(name, make_config({"model.name": name}), tmp_path) for name in names]
     expected = dict.fromkeys(trials, 10.0)
     assert seconds_left(expected, {}) == 40
-    assert seconds_left(expected, {trials[0]: 30.0, trials[1]: 10.0}) == 30 + 20
+    assert seconds_left(expected, {trials[0]: 30.0, trials[1]: 10.0}) == 30 + 10
 
 
 def compared(*arguments):
