@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from jaxhar.core.cli import run
-from jaxhar.core.errors import UserError
+from jaxhar.core.errors import UserError, listing
 from jaxhar.core.files import cache_dir, refuse_overwrite, user_path
 from jaxhar.core.plugins import plugin_names
 from jaxhar.data.options import ReadOptions
@@ -21,7 +21,10 @@ _RELEASE_0_1_WIDTHS = (605, 935, 1100, 1265, 1595)
 def figure_path(text: str) -> Path:
     """The argparse type of `--figure`."""
     if Path(text).suffix.lower() not in FIGURE_FORMATS or Path(text).is_dir():
-        raise argparse.ArgumentTypeError(f"name a file ending in {', '.join(FIGURE_FORMATS)}")
+        raise argparse.ArgumentTypeError(
+            f"No figure can be saved as {text}. Name a file with one of the endings "
+            f"{listing(FIGURE_FORMATS, None)}."
+        )
     return user_path(text)
 
 

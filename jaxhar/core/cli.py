@@ -116,7 +116,9 @@ def parse_shard(text: str) -> Shard:
     """The argparse type of `--shard`."""
     number, _, total = text.partition("/")
     if not (number.isdecimal() and total.isdecimal() and 1 <= int(number) <= int(total)):
-        raise argparse.ArgumentTypeError("write it as I/N, with I from 1 to N")
+        raise argparse.ArgumentTypeError(
+            f"{text} cannot be read. Write it as I/N, with I from 1 to N."
+        )
     return Shard(int(number), int(total))
 
 

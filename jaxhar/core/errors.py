@@ -62,6 +62,11 @@ def shortened(text: str, most: int, keep_end: bool = False) -> str:
     return f"…{text[1 - most :]}" if keep_end else f"{text[: most - 1]}…"
 
 
+def time_unit(seconds: float) -> tuple[str, int]:
+    """Returns the name of the unit that suits a duration, and the seconds in that unit."""
+    return ("s", 1) if seconds < 600 else ("min", 60) if seconds < 3 * 3600 else ("h", 3600)
+
+
 def say(message: str) -> None:
     """Prints a message on standard error, so that standard output holds only results."""
     print(printable_lines(message.split("\n")), file=sys.stderr, flush=True)

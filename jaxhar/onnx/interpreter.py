@@ -136,13 +136,13 @@ def translate(
     """Translates a JAX function of one example into an ONNX model of a batch.
 
     Args:
-      function: Takes a dict of arrays. `vmap` adds the batch axis, so it sees only fixed sizes.
-      inputs: The shape and type of each of those arrays, by name.
-      output: The name for the result.
-      rules: The translation of each JAX primitive, by name.
+        function: Takes a dict of arrays. `vmap` adds the batch axis, so it sees only fixed sizes.
+        inputs: The shape and type of each of those arrays, by name.
+        output: The name for the result.
+        rules: The translation of each JAX primitive, by name.
 
     Raises:
-      UnsupportedError: If the function uses something that has no rule.
+        UnsupportedError: If the function uses something that has no rule.
     """
     (batch,) = jax.export.symbolic_shape("batch")
     given = [Tensor(name, x.dtype, (batch, *x.shape)) for name, x in inputs.items()]

@@ -114,7 +114,15 @@ class Optimizer:
         )
 
     def ask(self, state: State) -> Ask:
-        """Returns the next points, `[population, dimensions]`, and which of them are valid."""
+        """Returns the points to evaluate next.
+
+        Args:
+            state: The result of `init` or of the last `tell`.
+
+        Returns:
+            The `points`, `[population, dimensions]` in the unit cube, and `valid`, `[population]`,
+            which is false for those that need no evaluation.
+        """
         return state.pending
 
     def tell(self, state: State, costs: ArrayLike) -> State:
@@ -183,7 +191,14 @@ def failures_to_inf(costs: Any) -> Any:
 
 
 def ask_all(points: Array) -> Ask:
-    """Returns an `Ask` in which all `points`, `[population, dimensions]`, are valid."""
+    """Asks for the cost of every point. An optimizer's `propose` usually ends with this.
+
+    Args:
+        points: The proposals, `[population, dimensions]`.
+
+    Returns:
+        An `Ask` in which all the points are valid.
+    """
     return Ask(points, jnp.ones(len(points), bool))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxhar.core.errors import UserError, listing, printable_lines, shortened
+from jaxhar.core.errors import UserError, listing, printable_lines, shortened, time_unit
 from jaxhar.core.files import csv_header, json_with_keys, refuse_overwrite, write_json, write_text
 from jaxhar.report.tables import csv_text
 
@@ -104,8 +104,3 @@ def _duration(time: float, unit: str) -> str:
         return f"{time:,.0f} samples"
     name, seconds = time_unit(time)
     return f"{time / seconds:,.1f} {name}"
-
-
-def time_unit(seconds: float) -> tuple[str, int]:
-    """The name of the unit that suits a duration, and the seconds in that unit."""
-    return ("s", 1) if seconds < 600 else ("min", 60) if seconds < 3 * 3600 else ("h", 3600)

@@ -12,10 +12,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from jaxhar.core.errors import printable, shortened
+from jaxhar.core.errors import printable, shortened, time_unit
 from jaxhar.inference.timeline import Segment, Timeline
 from jaxhar.report.figures import save_png
-from jaxhar.report.timeline import time_unit
 
 _WIDTH = 12.0  # Inches.
 _LEFT, _RIGHT = 0.12, 0.99  # The edges of the axes, as fractions of the width.

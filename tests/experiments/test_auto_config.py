@@ -257,9 +257,9 @@ def test_a_run_holds_what_was_chosen_and_is_found_again(tmp_path, three, capsys,
 
 
 def test_a_sweeps_cells_hold_what_was_chosen(tmp_path, three):
-    cells = sweep_cells("custom", three, {"data.window": ["auto", "51", "30"]}, tmp_path)
-    assert [cell.experiment.config.data.window for cell in cells] == [51, 30]
-    assert not any(cell.error or cell.experiment.config.auto_keys for cell in cells)
+    trials = sweep_cells("custom", three, {"data.window": ["auto", "51", "30"]}, tmp_path)
+    assert [trial.experiment.config.data.window for trial in trials] == [51, 30]
+    assert not any(trial.error or trial.experiment.config.auto_keys for trial in trials)
 
 
 def test_a_search_has_test_people_whom_no_candidate_sees(three):

@@ -65,7 +65,7 @@ def test_readers_report_a_finished_run_or_say_that_there_is_none(name, history, 
 
 def test_a_sweep_that_grows_keeps_its_deployed_model(copy_of, argv, command):
     folder = copy_of("sweep")
-    (cell,) = [path.parents[1] for path in folder.glob("cells/*/model/member_deployed.*")]
+    (trial,) = [path.parents[1] for path in folder.glob("cells/*/model/member_deployed.*")]
     words = [word for word in argv("sweep", folder) if word != "--config.train.deploy"]
     assert command(*words, "--config.train.seeds=2")[0] == 0
-    assert (jaxhar.load(cell).member, jaxhar.load(cell, 1).member) == ("deployed", 1)
+    assert (jaxhar.load(trial).member, jaxhar.load(trial, 1).member) == ("deployed", 1)

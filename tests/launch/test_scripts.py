@@ -43,8 +43,8 @@ def launch(tmp_path):
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
 
     def run(script, *arguments, **variables):
-        command, own = [LAUNCH / script, *arguments], environment | variables
-        return subprocess.run(command, env=own, capture_output=True, text=True, timeout=90)
+        command, env = [LAUNCH / script, *arguments], environment | variables
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=90)
 
     return run
 

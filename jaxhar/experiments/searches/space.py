@@ -163,6 +163,6 @@ def parse_gene(text: str) -> Gene:
         return _RANGES[kind](key.strip(), low, high)
     except (ValueError, KeyError):
         raise UserError(
-            f"--gene {text} cannot be read; write it as KEY=real:LOW,HIGH, KEY=log:LOW,HIGH, "
+            f"--gene {text} cannot be read. Write it as KEY=real:LOW,HIGH, KEY=log:LOW,HIGH, "
             "KEY=integer:LOW,HIGH or KEY=choice:A,B."
         ) from None

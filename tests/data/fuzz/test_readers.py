@@ -90,7 +90,7 @@ def test_invented_arrays():
             ]
             channels = rng.choice([None, 1, 3])
             try:
-                checked = [checked_example(own, place) for place, own in enumerate(examples)]
+                checked = [checked_example(x, place) for place, x in enumerate(examples)]
                 clips = to_time_first(checked, rng.choice(LAYOUTS), channels)
             except UserError as error:
                 messages.add(str(error)[:2])

@@ -235,10 +235,10 @@ def test_searched_rows_are_the_winners_of_each_seeds_search(tmp_path, table):
     request = Request(Paper(**vars(TINY) | declared), "quick", 2, str(table), [1, 2], {})
     assert not reproduce(request, tmp_path).failed
     row = rows(tmp_path, "figure_1_other_data")[-1]
-    cells = [tmp_path / "cells" / name for name in row["cell"].split()]
-    scores = [json.loads((cell / "metrics.json").read_text())["test"]["mcc"] for cell in cells]
+    runs = [tmp_path / "cells" / name for name in row["cell"].split()]
+    scores = [json.loads((run / "metrics.json").read_text())["test"]["mcc"] for run in runs]
     assert (len(scores), float(row["value"])) == (2, pytest.approx(100 * np.mean(scores)))
-    leaks = [json.loads((cell / "config.json").read_text())["model"]["leak"] for cell in cells]
+    leaks = [json.loads((run / "config.json").read_text())["model"]["leak"] for run in runs]
     assert rows(tmp_path, "table_2_other_data")[-1]["genes"] in [f"model.leak={n}" for n in leaks]
     assert len(list(tmp_path.glob("figures/*.png"))) == 3
     assert reproduce(request, tmp_path).trained == 0

@@ -203,7 +203,7 @@ def test_a_users_recipe_is_costed_on_validation_and_its_faults_are_not_kept(
         ({}, ["model.units=integer:0,9"], "must be more than 0"),
         ({}, ["model.leak=log:0,1"], "Start it above 0"),
         ({}, ["model.leak=real:1,0.5"], "the lower first"),
-        ({}, ["model.leak=0.1,1"], "write it as"),
+        ({}, ["model.leak=0.1,1"], "Write it as"),
         ({}, ["split.seed=integer:1,9"], "cannot be a gene"),
         ({}, ["data.label_column=choice:a,b"], "cannot be a gene"),
         ({"search.population": 1}, GENES, "search.population is 1"),
