@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,12 +17,13 @@ class Member:
     """One model of a population: a seed, a split and hyperparameters.
 
     Attributes:
-        seed: Decides the initial weights, the order of batches and dropout.
+        seed: Decides the initial weights, the order of batches, dropout and augmentation.
         train: The rows of the data to train on, `[train]`.
         validation: The rows to validate on, `[validation]`. It may be empty.
         folds: The cross-validation fold of each training row, `[train]`, for a `Solve` stage.
         hyper: Values that replace the recipe's, under keys of the form `<stage>.<setting>`.
         folder: Where its checkpoints go. With None, it saves nothing.
+        weights: Each training row's weight in the loss, `[train]`, with a mean of 1. None if equal.
     """
 
     seed: int
@@ -31,6 +32,7 @@ class Member:
     folds: np.ndarray | None = None
     hyper: Hyper = field(default_factory=dict)
     folder: Path | None = None
+    weights: np.ndarray | None = None
 
     def settings(self, stage: str) -> dict[str, Any]:
         """Returns the member's hyperparameters for one stage, without the stage's name."""
@@ -47,6 +49,7 @@ class Execution:
     share_batch: str = "auto"  # Whether spare devices share each batch: auto, always or never.
     checkpoint_every: int = 10  # Epochs.
     keep_checkpoints: int = 3
+    tensorboard: bool = False  # Whether a run folder also gets the epoch metrics for TensorBoard.
 
 
 @dataclass
@@ -84,14 +87,34 @@ class Progress:
         return {**self.state, **latest}
 
 
+class MemberEpoch(NamedTuple):
+    """One member's part of an `EpochReport`."""
+
+    seed: int
+    folder: Path | None  # Where its checkpoints go. The name tells its number, as in `member_3`.
+    epoch: int  # How many it has done, over all stages.
+    scores: dict[str, float]
+    last: bool  # Whether it has finished the stage.
+
+
 @dataclass(frozen=True)
 class EpochReport:
-    """What a callback learns after each epoch."""
+    """What a callback learns after each epoch.
+
+    Attributes:
+        stage: The name of the stage that is training.
+        epochs_done: Summed over all members and stages, including those before a resumed start.
+        epochs_total: What `epochs_done` will reach. It falls when a member stops early.
+        scores: Means over `members` of `train_loss`, `train_accuracy`, `validation_loss`,
+            `validation_accuracy` (both NaN without validation) and `learning_rate`.
+        members: The members that trained in this epoch, with their own scores.
+    """
 
     stage: str
-    epochs_done: int  # Over all members and stages, including those before a resumed start.
+    epochs_done: int
     epochs_total: int
-    scores: dict[str, float]  # Means over the members that trained in this epoch.
+    scores: dict[str, float]
+    members: tuple[MemberEpoch, ...] = ()
 
 
 OnEpoch = Callable[[EpochReport], None]

@@ -15,7 +15,7 @@ from jaxhar.core.processes import on_main
 from jaxhar.data.windows import Uncut
 from jaxhar.engine.data import block_size, round_up, shapes_of, tree_bytes
 from jaxhar.engine.members import Execution, Member
-from jaxhar.engine.optimizer import OPTIMIZERS, trainable
+from jaxhar.engine.optimizer import make_optimizer, trainable
 from jaxhar.engine.train_step import train_step
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.models.stages import (
@@ -211,7 +211,7 @@ class MemberMemory:
         return max(steps, default=self.working)
 
     def _step_bytes(self, stage: Gradient, variables: State, inputs: Batch) -> int:
-        tx = OPTIMIZERS[stage.training.optimizer](1.0)
+        tx = make_optimizer(stage.training.optimizer, 1.0)
 
         def step(variables: State, optimizer: Any, batch: Batch) -> Any:
             return train_step(stage, tx, variables, optimizer, batch, jax.random.key(0))

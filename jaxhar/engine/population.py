@@ -5,7 +5,7 @@ kinds of stage are in `stages` and `solve`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax
@@ -18,15 +18,18 @@ from jaxhar.engine import checkpoints, train_step
 from jaxhar.engine.chunk import Chunk, Population
 from jaxhar.engine.data import SharedData
 from jaxhar.engine.initial import initial_variables
-from jaxhar.engine.members import EpochReport, Execution, Member, OnEpoch, Progress
+from jaxhar.engine.members import EpochReport, Execution, Member, MemberEpoch, OnEpoch, Progress
 from jaxhar.engine.memory import plan_memory
+from jaxhar.engine.optimizer import has_schedule, learning_rates
 from jaxhar.engine.runtime import all_devices
 from jaxhar.engine.sharding import Placement
 from jaxhar.engine.solve import Solver
 from jaxhar.engine.stages import cache_map, fit_map, fit_transform
 from jaxhar.engine.train_step import EpochMetrics, EpochState, Schedule, TrainState
 from jaxhar.features.batch import Batch
-from jaxhar.models.stages import Gradient, Map, Recipe, Solve, Stage, State, Training, Transform
+from jaxhar.models.stages import Gradient, Map, Recipe, Solve, Stage, State, Training, Transform, dropout_of, traced_dropout
+
+_TRAINING_FIELDS = {field.name for field in fields(Training)}
 
 
 def train_population(
@@ -121,19 +124,28 @@ def _train_chunk(chunk: Chunk, fitters: Sequence[Callable]) -> None:
 
 
 def _fit_gradient(chunk: Chunk, stage: Gradient) -> list[State]:
-    """Trains each member for its own number of epochs, and returns its best epoch's variables."""
-    epochs = np.array([_training_of(stage, member).epochs for member in chunk.members])
-    example, pairs = chunk.example(), zip(chunk.members, chunk.progress, strict=True)
+    """Trains each member until it is done, and returns its best epoch's variables."""
+    example, pairs = chunk.example(), list(zip(chunk.members, chunk.progress, strict=True))
     starts = [_starting_state(stage, member, progress, example) for member, progress in pairs]
     done = np.array([start.epoch for start in starts])
+    epochs = np.array([_epoch_limit(stage, *pair) for pair in pairs])
     active = (done < epochs) & ~np.array([start.diverged for start in starts])
-    schedule, state = _schedule(chunk, stage), chunk.placement.put(starts)
+    schedule, state = _schedule(chunk, stage, epochs), chunk.placement.put(starts)
+    tables = [_rates_of(stage, member) for member in chunk.members]
+    scheduled = any(has_schedule(_training_of(stage, m)) for m in chunk.population.members)
     while active.any():
+        if scheduled:
+            schedule = schedule._replace(rates=_epoch_rates(chunk, stage, tables, done))
         state, on_devices = _run_epoch(chunk, stage, schedule, state)
         metrics, diverged = zip(*chunk.get((on_devices, state.diverged)), strict=True)
-        _record_epoch(chunk, stage, metrics, active)
+        trained = np.flatnonzero(active).tolist()
+        _record_epoch(chunk, stage, metrics, trained)
         done += active
+        before, epochs = epochs, np.array([_epoch_limit(stage, *pair) for pair in pairs])
+        if (epochs != before).any():  # A member has run out of patience.
+            schedule = schedule._replace(epochs=_put_epochs(chunk, epochs))
         active &= (done < epochs) & ~np.array(diverged)
+        _report_epoch(chunk, stage, tables, trained, active)
         due = np.flatnonzero(active & (done % chunk.population.execution.checkpoint_every == 0))
         current = chunk.get(state) if len(due) else []
         for number in due.tolist():
@@ -176,19 +188,81 @@ def _training_blocks(
 
 def _training_of(stage: Gradient, member: Member) -> Training:
     settings = member.settings(stage.name)
-    return replace(stage.training, **{key: settings[key] for key in settings.keys() - {"widths"}})
+    return replace(stage.training, **{key: settings[key] for key in settings.keys() & _TRAINING_FIELDS})
 
 
-def _schedule(chunk: Chunk, stage: Gradient) -> Schedule:
-    def values(member: Member, spare: bool = False) -> tuple[Any, ...]:
-        training = _training_of(stage, member)
-        tolerance = np.inf if training.keep == "last" else train_step.TOLERANCE
-        rates = map(np.float32, (training.learning_rate, training.decay, tolerance))
-        return np.uint32(member.seed), np.int32(0 if spare else training.epochs), *rates
+def _epoch_limit(stage: Gradient, member: Member, progress: Progress) -> int:
+    """Returns the member's epochs, or those it has done if its patience has run out.
 
-    spares = [values(chunk.members[-1], spare=True)] * (chunk.placement.slots - len(chunk.members))
-    on_devices = chunk.placement.put([*map(values, chunk.members), *spares])
-    return Schedule(chunk.rows("train"), chunk.rows("validation"), *on_devices)
+    It goes by the recorded curve, which checkpoints hold, so a resumed run stops at the same epoch.
+    """
+    settings = {"epochs": stage.training.epochs, "patience": stage.training.patience}
+    epochs, patience = (member.hyper.get(f"{stage.name}.{k}", v) for k, v in settings.items())
+    curve = progress.record.get(stage.name, {}).get("validation_accuracy", np.empty(0))
+    stalled = 0 < patience < len(curve) and curve[-patience:].max() <= curve[:-patience].max()
+    return len(curve) if stalled else epochs
+
+
+def _schedule(chunk: Chunk, stage: Gradient, epochs: np.ndarray) -> Schedule:
+    """Leaves out what no member of the population uses, so that all chunks share one program."""
+    everyone = [_optional_values(stage, member) for member in chunk.population.members]
+    used = {name for values in everyone for name, value in values.items() if value is not None}
+    longest = chunk.longest("train")
+
+    def values(member: Member) -> dict[str, Any]:
+        training, given = _training_of(stage, member), _optional_values(stage, member)
+        dropout = given["dropout"] or dropout_of(stage.network) or 0
+        weights = np.ones(1) if member.weights is None else member.weights
+        optional = {
+            "weight_decay": np.float32(training.weight_decay),
+            "clip_norm": np.float32(training.clip_norm or np.inf),
+            "label_smoothing": np.float32(training.label_smoothing),
+            "dropout": traced_dropout(dropout),
+            "weights": np.resize(weights, longest * ("weights" in used)).astype(np.float32),
+            "amounts": training.augment_strength * np.array(given["amounts"] or (), np.float32),
+        }
+        return {
+            "seed": np.uint32(member.seed),
+            "learning_rate": np.float32(training.learning_rate),
+            "decay": np.float32(training.decay),
+            "tolerance": np.float32(np.inf if training.keep == "last" else train_step.TOLERANCE),
+            **{name: optional[name] for name in used},
+        }
+
+    rows, on_devices = map(chunk.rows, ("train", "validation")), chunk.placement.put([*map(values, chunk.members)])
+    return Schedule(*rows, epochs=_put_epochs(chunk, epochs), **on_devices)
+
+
+def _optional_values(stage: Gradient, member: Member) -> dict[str, Any]:
+    """Returns the member's values for the optional fields of `Schedule`, with None if unused."""
+    training, settings = _training_of(stage, member), member.settings(stage.name)
+    return {
+        "weight_decay": training.weight_decay or None,
+        "clip_norm": training.clip_norm or None,
+        "label_smoothing": training.label_smoothing or None,
+        "dropout": settings.get("dropout"),
+        "weights": member.weights,
+        "amounts": settings.get("amounts", stage.amounts) or None,
+    }
+
+
+def _put_epochs(chunk: Chunk, epochs: np.ndarray) -> jax.Array:
+    """The spare slots of a chunk get no epochs."""
+    padded = np.pad(epochs, (0, chunk.placement.slots - len(epochs)))
+    return chunk.placement.put([*padded.astype(np.int32)])
+
+
+def _rates_of(stage: Gradient, member: Member) -> np.ndarray:
+    """Returns the member's learning rates `[epochs, steps]`."""
+    steps = -(-len(member.train) // stage.training.batch_size)
+    return learning_rates(_training_of(stage, member), steps)
+
+
+def _epoch_rates(chunk: Chunk, stage: Gradient, tables: list[np.ndarray], done: np.ndarray) -> Any:
+    """Puts each member's rates for its next epoch on the devices, padded to the most steps."""
+    steps = -(-chunk.longest("train") // stage.training.batch_size)
+    rows = (table[epoch : epoch + 1] for table, epoch in zip(tables, done, strict=True))
+    return chunk.placement.put([np.resize(row, steps) for row in rows])
 
 
 def _starting_state(
@@ -200,7 +274,7 @@ def _starting_state(
     if stage.start_from:
         earlier, drawn = flatten_dict(progress.state[stage.start_from]), flatten_dict(variables)
         variables = unflatten_dict({path: earlier.get(path, drawn[path]) for path in drawn})
-    fresh = train_step.initial_state(stage, variables)
+    fresh = train_step.initial_state(stage, variables, _training_of(stage, member).learning_rate)
     if stage.name not in progress.train_state:
         return fresh
     # A checkpoint holds no empty nodes, such as the state of plain SGD.
@@ -210,20 +284,37 @@ def _starting_state(
 
 
 def _record_epoch(
-    chunk: Chunk, stage: Gradient, metrics: Sequence[EpochMetrics], active: np.ndarray
+    chunk: Chunk, stage: Gradient, metrics: Sequence[EpochMetrics], trained: list[int]
 ) -> None:
-    """Extends the learning curves of the members that trained, and reports their means."""
-    seconds, population = chunk.record_time(), chunk.population
-    for number in np.flatnonzero(active).tolist():
+    """Extends the learning curves of the members that trained."""
+    seconds = chunk.record_time()
+    for number in trained:
         record = chunk.progress[number].record.setdefault(stage.name, {})
         record["epoch_seconds"] = np.append(record.get("epoch_seconds", []), seconds)
         for name, value in metrics[number]._asdict().items():
             record[name] = np.append(record.get(name, np.empty(0, value.dtype)), value)
-    means = EpochMetrics(*np.array(metrics)[active].mean(axis=0).tolist())
+
+
+def _report_epoch(
+    chunk: Chunk, stage: Gradient, rates: list[np.ndarray], trained: list[int], active: np.ndarray
+) -> None:
+    """Gives the callback the latest scores of the members that trained."""
+    population, reports = chunk.population, []
+    for number in trained:
+        member, progress = chunk.members[number], chunk.progress[number]
+        record, training = progress.record[stage.name], _training_of(stage, member)
+        scores = {name: float(record[name][-1]) for name in EpochMetrics._fields}
+        epoch = len(record["train_loss"]) - 1
+        remaining = 1 - training.decay * epoch / training.epochs
+        scores["learning_rate"] = remaining * float(rates[number][epoch].mean(dtype=float))
+        last = not active[number]
+        reports.append(MemberEpoch(member.seed, member.folder, progress.step, scores, last))
+    means = {name: float(np.mean([r.scores[name] for r in reports])) for name in reports[0].scores}
     networks = [each for each in population.recipe if isinstance(each, Gradient)]
-    total = sum(_training_of(each, m).epochs for each in networks for m in population.members)
+    pairs = zip(population.members, population.progress, strict=True)
+    total = sum(_epoch_limit(network, *pair) for pair in pairs for network in networks)
     done = sum(progress.step for progress in population.progress)
-    population.on_epoch(EpochReport(stage.name, done, total, means._asdict()))
+    population.on_epoch(EpochReport(stage.name, done, total, means, tuple(reports)))
 
 
 def _store_state(progress: Progress, stage: Gradient, state: TrainState) -> None:

@@ -1,5 +1,6 @@
 """One member's training step and epoch, as pure functions. This is the only training loop."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import chex
@@ -10,9 +11,9 @@ import optax
 
 from jaxhar.engine.data import Feed, Rows, round_up
 from jaxhar.engine.members import stage_key
-from jaxhar.engine.optimizer import OPTIMIZERS, initial_optimizer_state, trainable
+from jaxhar.engine.optimizer import initial_optimizer_state, make_optimizer, trainable
 from jaxhar.features.batch import Batch
-from jaxhar.models.stages import Gradient, State
+from jaxhar.models.stages import Gradient, State, apply_recipe, with_dropout
 from jaxhar.numerics import backend
 
 # Accuracy on a few validation people is noisy, so it is smoothed with a five-epoch median. We keep
@@ -50,7 +51,10 @@ class TrainState(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """What stays fixed for a member during a gradient stage. Members may differ in all of it."""
+    """What stays fixed for a member during an epoch. Members may differ in all of it.
+
+    A field is None if no member of the population uses it. It then adds nothing to the program.
+    """
 
     train: Rows
     validation: Rows
@@ -59,6 +63,13 @@ class Schedule(NamedTuple):
     learning_rate: Any
     decay: Any
     tolerance: Any  # Infinite to keep the last epoch.
+    weight_decay: Any = None
+    clip_norm: Any = None  # Infinite for a member that does not clip.
+    label_smoothing: Any = None
+    dropout: Any = None  # From `traced_dropout`.
+    weights: Any = None  # [train], each training row's weight in the loss.
+    amounts: Any = None  # [augmentations]
+    rates: Any = None  # [steps], in place of `learning_rate`. They change with every epoch.
 
 
 class EpochState(NamedTuple):
@@ -71,9 +82,9 @@ class EpochState(NamedTuple):
 NO_METRICS = EpochMetrics(*np.zeros(len(EpochMetrics._fields), np.float32))
 
 
-def initial_state(stage: Gradient, variables: State) -> TrainState:
+def initial_state(stage: Gradient, variables: State, learning_rate: float) -> TrainState:
     """Returns the host arrays from which a member starts."""
-    optimizer = initial_optimizer_state(stage, variables["params"])
+    optimizer = initial_optimizer_state(stage, variables["params"], learning_rate)
     return TrainState(variables, optimizer, no_best_epoch(variables), np.int32(0), np.False_)
 
 
@@ -89,28 +100,34 @@ def train_step(
     optimizer: Any,
     batch: Batch,
     key: jax.Array,
+    schedule: Schedule | None = None,
 ) -> tuple[State, Any, jax.Array]:
     """Updates the variables and the optimizer's state on one batch.
+
+    `schedule` gives the member's dropout rate, label smoothing and weights, if it has any.
 
     Returns:
         The new variables, the new optimizer state, and this device's summed loss and hits, `[2]`.
     """
+    network = stage.network
+    if schedule and schedule.dropout is not None:
+        network = with_dropout(network, schedule.dropout)
 
     def loss(params: State) -> tuple[jax.Array, tuple[jax.Array, State]]:
-        logits, statistics = stage.network.apply(
+        logits, statistics = network.apply(
             {**variables, "params": {**variables["params"], **params}},
             batch,
             True,
             rngs={"dropout": key},
             mutable=["batch_stats"],
         )
-        sums = _losses_and_hits(stage, logits, batch).sum(axis=0)
+        sums = _losses_and_hits(stage, logits, batch, schedule).sum(axis=0)
         # This is the device's part of the mean over the whole batch's real examples.
         return sums[0] / batch.total(batch.weights.sum()), (sums, dict(statistics))
 
     params = trainable(stage, variables["params"])
     grads, (sums, statistics) = jax.grad(loss, has_aux=True)(params)
-    updates, optimizer = tx.update(batch.total(grads), optimizer)
+    updates, optimizer = tx.update(batch.total(grads), optimizer, params)
     changed = {"params": optax.apply_updates(params, updates), **statistics}
     merged = {
         collection: {**layers, **trainable(stage, changed.get(collection, {}))}
@@ -158,8 +175,9 @@ def train_rows(
     """Takes a step for each batch of `rows` in `order`."""
     state, sums = partway
     elapsed = state.epoch / jnp.maximum(schedule.epochs, 1)
-    rate = schedule.learning_rate * (1 - schedule.decay * elapsed)
-    tx = OPTIMIZERS[stage.training.optimizer](rate)
+    remaining = 1 - schedule.decay * elapsed
+    rates = (schedule.learning_rate if schedule.rates is None else schedule.rates) * remaining
+    regularisers = schedule.weight_decay, schedule.clip_norm
     _, steps_key = _epoch_keys(stage, schedule, state.epoch)
     size = batch_size(stage, len(schedule.train.indices))
     slots = jnp.arange(round_up(size, feed.placement.batch_parts))
@@ -167,9 +185,12 @@ def train_rows(
     def step(number: jax.Array, carry: tuple) -> tuple:
         variables, optimizer, totals = carry
         at = number * size + slots
-        batch = feed.batch(rows, order[at], (slots < size) & (at < rows.size))
+        real = (slots < size) & (at < rows.size)
+        batch = _training_batch(stage, feed, schedule, state.epoch, rows, order[at], real)
+        rate = rates if schedule.rates is None else rates[steps_before + number]
+        tx = make_optimizer(stage.training.optimizer, rate, *regularisers)
         key = jax.random.fold_in(steps_key, steps_before + number)
-        variables, optimizer, batch_sums = train_step(stage, tx, variables, optimizer, batch, key)
+        variables, optimizer, batch_sums = train_step(stage, tx, variables, optimizer, batch, key, schedule)
         return variables, optimizer, totals + batch_sums
 
     steps = jnp.where(_is_active(schedule, state), -(-rows.size // size), 0)
@@ -180,6 +201,20 @@ def train_rows(
         state._replace(variables=variables, optimizer=optimizer),
         sums._replace(train_loss=sums.train_loss + loss, train_accuracy=sums.train_accuracy + hits),
     )
+
+
+def _training_batch(
+    stage: Gradient, feed: Feed, schedule: Schedule, epoch: jax.Array, *selection: Any
+) -> Batch:
+    """Returns `feed.batch(*selection)`, with the raw windows augmented if the stage asks for it.
+
+    The earlier stages then run in every step, since their caches hold the unchanged windows.
+    """
+    if stage.augment is None:
+        return feed.batch(*selection)
+    key = jax.random.fold_in(stage_key(schedule.seed, f"{stage.name}/augment"), epoch)
+    raw = feed._replace(stages=()).batch(*selection)
+    return apply_recipe(feed.stages, feed.fitted.states, stage.augment(raw, key, schedule.amounts))
 
 
 def _repeat(step: Any, carry: Any, count: jax.Array, most: int) -> Any:
@@ -247,13 +282,29 @@ def batch_size(stage: Gradient, rows: int) -> int:
     return min(stage.training.batch_size, rows)
 
 
-def _losses_and_hits(stage: Gradient, logits: jax.Array, batch: Batch) -> jax.Array:
-    """Returns each example's weighted loss and whether it was classified rightly, `[batch, 2]`."""
+def _losses_and_hits(stage: Gradient, logits: jax.Array, batch: Batch, schedule: Schedule | None = None) -> jax.Array:
+    """Returns each example's weighted loss and whether it was classified rightly, `[batch, 2]`.
+
+    Only training passes a `schedule`, so the validation loss is neither smoothed nor reweighted.
+    """
     chex.assert_shape(logits, (len(batch.labels), None))
     losses = stage.loss(logits, batch)
     chex.assert_equal_shape([losses, batch.weights])
+    if schedule and schedule.label_smoothing is not None:
+        losses += schedule.label_smoothing * (_mean_over_labels(stage, logits, batch) - losses)
+    if schedule and schedule.weights is not None:
+        losses *= schedule.weights[batch.ids]
     hits = logits.argmax(axis=-1) == batch.labels
     return jnp.stack([losses, hits], axis=-1) * batch.weights[:, None]
+
+
+def _mean_over_labels(stage: Gradient, logits: jax.Array, batch: Batch) -> jax.Array:
+    """Returns each example's loss against uniform targets, which label smoothing mixes in."""
+
+    def loss_for(label: jax.Array) -> jax.Array:
+        return stage.loss(logits, replace(batch, labels=jnp.full_like(batch.labels, label)))
+
+    return jax.vmap(loss_for)(jnp.arange(logits.shape[-1])).mean(axis=0)
 
 
 def _epoch_keys(stage: Gradient, schedule: Schedule, epoch: jax.Array) -> jax.Array:

@@ -18,8 +18,8 @@ from jaxhar.data.splits import SplitOptions
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.windows import Windowing
 from jaxhar.engine.chunk import Execution
-from jaxhar.engine.optimizer import OPTIMIZERS
 from jaxhar.experiments.searches.space import Search
+from jaxhar.experiments.training_settings import FUNCTION_FIELDS, check_names
 from jaxhar.models.custom import custom_model_path
 from jaxhar.models.registry import default_settings
 from jaxhar.models.stages import DTYPES, Training
@@ -60,6 +60,7 @@ class TrainOptions(Training, Execution):
 
     seeds: int = 1  # Trains members with the seeds `seed`, `seed + 1`, ...
     refit: str = "auto"  # Whether to retrain on training and validation data together.
+    class_weights: str = ""  # `balanced`, or `NAME=WEIGHT,...`. Other classes weigh 1.
     deploy: bool = False  # Whether to train one more member on all the data, for prediction.
 
 
@@ -201,6 +202,7 @@ _MAX_INT = 2**31 - 1  # Integers have 32 bits on a device.
 _ANY = _Rule(lambda value: True, "")
 _NOT_NEGATIVE = _Rule(lambda value: 0 <= value < math.inf, "0 or more")
 _POSITIVE = _Rule(lambda value: 0 < value < math.inf, "more than 0")
+_FRACTION = _Rule(lambda value: 0 <= value < 1, "0 or more, and below 1")
 _SEED = _Rule(lambda value: 0 <= value <= _MAX_INT, f"from 0 to {_MAX_INT}")
 _RULES = {
     "seed": _SEED,
@@ -209,12 +211,14 @@ _RULES = {
     "data.class_windows": _NOT_NEGATIVE,
     "split.seed": _SEED,
     "split.test_fraction": _Rule(lambda value: 0 < value < 1, "between 0 and 1"),
-    "split.validation_fraction": _Rule(lambda value: 0 <= value < 1, "0 or more, and below 1"),
+    "split.validation_fraction": _FRACTION,
     "split.train_fraction": _Rule(lambda value: 0 < value <= 1, "more than 0, and at most 1"),
     "split.validation_folds": _NOT_NEGATIVE,
     "train.learning_rate": _POSITIVE,
     "train.decay": _Rule(lambda value: 0 <= value <= 1, "from 0 to 1"),
-    "train.optimizer": _one_of(*OPTIMIZERS),
+    "train.warmup": _FRACTION,
+    "train.label_smoothing": _FRACTION,
+    "train.patience": _NOT_NEGATIVE,
     "train.dtype": _one_of(*DTYPES),
     "train.keep": _one_of("best", "last"),
     "train.refit": _one_of("auto", "always", "never"),
@@ -244,6 +248,8 @@ def check_value(key: str, value: Any, defaults: Mapping[str, Any]) -> Any:
     def invalid(requirement: str) -> UserError:
         return UserError(f"{key} is {value!r}, but must be {requirement}.")
 
+    if callable(value):
+        raise invalid("text. A function is named as FILE.py:name, where FILE.py may be the config")
     kind = type(defaults[key])
     try:
         typed = _convert(value, like=defaults[key])
@@ -251,6 +257,8 @@ def check_value(key: str, value: Any, defaults: Mapping[str, Any]) -> Any:
         raise invalid(_TYPE_NAMES[kind] + f", or {AUTO}" * (key in _AUTO_KEYS)) from None
     if isinstance(typed, str) and key not in _PATH_KEYS and _SURROGATES.search(typed):
         raise invalid("UTF-8 text")
+    if key.removeprefix("train.") in FUNCTION_FIELDS:
+        check_names(key.removeprefix("train."), typed)
     if key.startswith("model.") and custom_model_path(defaults["model.name"]):
         return typed  # Only its author knows what values a user's model accepts.
     rule = _RULES.get(key) or _RULES_BY_TYPE.get(kind, _ANY)

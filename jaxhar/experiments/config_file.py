@@ -13,6 +13,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.core.files import digest, user_path
 from jaxhar.core.plugins import find_plugin, load_plugin, plugin_error
 from jaxhar.experiments.config import HOLDOUT, Budget, Config, make_config
+from jaxhar.experiments.training_settings import change_paths
 from jaxhar.models.custom import custom_model_path
 
 SEARCH = "search."  # The prefix of the keys that only the command `search` reads.
@@ -102,4 +103,6 @@ def _with_absolute_paths(config: Config) -> Config:
         **config.model,
         "name": str(custom_model_path(config.model["name"]) or config.model["name"]),
     }
-    return replace(config, data=data, model=model)
+    references = change_paths(config.flat(), Path.resolve)
+    changes: dict[str, Any] = {key.removeprefix("train."): v for key, v in references.items()}
+    return replace(config, data=data, model=model, train=replace(config.train, **changes))

@@ -111,6 +111,7 @@ class PreparedData:
     read_options: ReadOptions = field(default_factory=ReadOptions)  # Saved with the model.
     auto_values: Mapping[str, Any] = field(default_factory=dict)  # For the keys set to `auto`.
     auto_notes: Sequence[str] = ()
+    weights: np.ndarray | None = None  # [windows], how much each counts in training.
     _inner_folds: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def class_numbers(self, rows: np.ndarray) -> np.ndarray:

@@ -1,17 +1,22 @@
 """`HARClassifier`: any of the models as a scikit-learn classifier, trained on arrays in memory."""
 
+import inspect
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import flax.linen as nn
 import numpy as np
+from flax.traverse_util import unflatten_dict
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import Tags, TransformerTags, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
@@ -30,25 +35,27 @@ from jaxhar.data.resample import interpolate
 from jaxhar.data.run_lengths import clip_length
 from jaxhar.data.splits import Split, coarsest_groups, group_by_person, groups_per_class, hold_out
 from jaxhar.data.table.names import split_unit, unique_names
-from jaxhar.data.windows import Index, InputSpec, whole_recordings
+from jaxhar.data.windows import Index, InputSpec, Windows, whole_recordings
+from jaxhar.engine.members import OnEpoch
+from jaxhar.engine.prediction import compute_stream
 from jaxhar.engine.runtime import start_jax
-from jaxhar.experiments.config import Config, make_config
+from jaxhar.experiments.config import Config, make_config, subset
 from jaxhar.experiments.dataset import Examples, PreparedData
 from jaxhar.experiments.experiment import (
     NO_ROWS,
-    Experiment,
-    config_recipe,
     needs_validation,
     resolve,
 )
 from jaxhar.experiments.results import model_metadata
 from jaxhar.experiments.run_folder import model_code
 from jaxhar.experiments.training import train_experiments
+from jaxhar.experiments.training_settings import FUNCTION_FIELDS, augmentation_note
 from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import Model, check_finite, save_models
-from jaxhar.models.custom import MODEL_FILE, custom_model_path, model_sources
-from jaxhar.models.registry import MODELS, default_settings
-from jaxhar.models.stages import Training
+from jaxhar.models.custom import CLASS_FIELDS, MODEL_FILE, custom_model_path, custom_network, model_sources
+from jaxhar.models.preprocessing import preprocessing
+from jaxhar.models.registry import MODELS, build_recipe, default_settings
+from jaxhar.models.stages import Gradient, Recipe, Solve, Training, separate
 from jaxhar.models.task import Task
 
 _STREAM = "signal"
@@ -65,7 +72,9 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
     or more, a `rate` or a single name in `channels`; otherwise each row is a set of features.
 
     Args:
-        model: The name of a built-in model, or the path of your own model's file.
+        model: The name of a built-in model, the path of your own model's file, or a Flax module or
+            its class. The module is called as `module(x, train)`, and returns logits. If it has a
+            field `classes`, `fit` sets that.
         channels: One name for each channel, such as `left_hip_x` or `acc_x (g)`. If they name
             joints, the data is treated as a skeleton.
         rate: The sampling rate in Hz.
@@ -80,8 +89,10 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         validation_fraction: The fraction of the groups on which a network chooses its number of
             epochs, before it is retrained on all the data. With 0 it trains once, for `epochs`.
         random_state: Seeds the weights, the batches and the inner folds.
-        **settings: The model's settings, such as `units=256`, and the training settings
-            `optimizer`, `decay` and `keep`.
+        callback: Called with an `EpochReport` after each epoch of a network.
+        **settings: The model's settings, such as `units=256`, and those of training, such as
+            `weight_decay=0.01`. `optimizer`, `schedule`, `loss` and `augment` also take functions,
+            `augment` a list, and `class_weights` a dict by label.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
@@ -93,7 +104,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: str = "default",
+        model: str | nn.Module | type[nn.Module] = "default",
         *,
         channels: Sequence[str] | None = None,
         rate: float | None = None,
@@ -104,12 +115,13 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         learning_rate: float = 1e-3,
         validation_fraction: float = 0.15,
         random_state: int | np.random.RandomState | None = 0,
+        callback: OnEpoch | None = None,
         **settings: Any,
     ) -> None:
         self.model, self.channels, self.rate, self.layout = model, channels, rate, layout
         self.centre, self.epochs, self.batch_size = centre, epochs, batch_size
         self.learning_rate, self.validation_fraction = learning_rate, validation_fraction
-        self.random_state, self._settings = random_state, settings
+        self.random_state, self.callback, self._settings = random_state, callback, settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Returns the parameters, including the model's settings that were given."""
@@ -123,14 +135,14 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         named = self._get_param_names()
         settings = {key: value for key, value in params.items() if key not in named}
         new = {key: None for key in settings if key not in self._settings}
-        if new and _is_model(model := str(params.get("model", self.model))):
+        if new and _is_model(model := params.get("model", self.model)):
             with _as_value_errors():
                 _by_config_key(new, [*MODELS, model], "HARClassifier")
         super().set_params(**{key: value for key, value in params.items() if key in named})
         self._settings = self._settings | settings
         return self
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Trains the model.
 
         Args:
@@ -139,6 +151,8 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             y: Labels `[n]`.
             groups: The person of each example, `[n]`. Validation sets and inner folds keep each
                 person's examples together.
+            sample_weight: How much each example counts in the loss, `[n]`. Only the ratios matter.
+                Examples of weight 0 are left out.
 
         Returns:
             The fitted classifier.
@@ -154,10 +168,21 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             classes, labels = _encode_labels(y)
             groups = None if groups is None else column_or_1d(groups)
             check_consistent_length(clips, labels, groups)
+            weights = _checked_weights(sample_weight, len(clips))
+            if weights is not None and len(kept := np.flatnonzero(weights)) < len(weights):
+                clips, weights = [clips[row] for row in kept], weights[kept]
+                classes, labels = _encode_labels(classes[labels[kept]])
+                groups = None if groups is None else groups[kept]
             spec = _input_spec(clips, labels, names, self.rate and float(self.rate))
             task = Task({_STREAM: spec}, tuple(map(str, classes)), config.data.centre)
-            experiment = _experiment(config, task, _as_dataset(clips, spec), labels, groups)
-            ((trained,),) = train_experiments([experiment], on_epoch=lambda report: None)
+            module = _as_module(self.model, config.model, len(classes))
+            stages = _stages(module, config.model, task, subset(Training, config.train))
+            data = _prepared(config, stages, task, _as_dataset(clips, spec), labels, groups)
+            train = replace(config.train, refit="never" if needs_validation(stages) else "always")
+            experiment = resolve(replace(config, train=train), replace(data, weights=weights), None, stages)
+            if note := augmentation_note(config.train, stages):
+                warnings.warn(f"{_with_parameter_names(note)}.", stacklevel=2)
+            ((trained,),) = train_experiments([experiment], self.callback or (lambda report: None))
             if trained.final.diverged:
                 raise UserError(
                     "Training diverged: the loss or the weights became NaN or infinite. Lower "
@@ -165,7 +190,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
                 )
             self.metadata_ = model_metadata(experiment, trained.seen_rows)
         self.config_, self.task_, self.classes_ = config, task, classes
-        self.sources_ = experiment.model_sources
+        self.sources_, self.module_ = experiment.model_sources, module
         self.state_, self.record_ = trained.final.state, trained.validated.record
         return self
 
@@ -181,9 +206,7 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "state_")
         start_jax()
         with _as_value_errors():
-            spec = self.task_.inputs[_STREAM]
-            windows = whole_recordings(_as_dataset(self._clips(X, spec), spec), self.task_.inputs)
-            probabilities = self._fitted_model().predict_proba(windows)
+            probabilities = self._fitted_model().predict_proba(self._windows(X))
             check_finite(probabilities, "example {} of X".format)
         return probabilities / probabilities.sum(axis=1, keepdims=True, dtype=float)
 
@@ -199,6 +222,32 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def transform(self, X: Any) -> np.ndarray:
+        """Computes the fixed features on which a ridge model, such as the default, is fitted.
+
+        Args:
+            X: Examples in any of the forms that `fit` takes.
+
+        Returns:
+            Features `[n, features]`. Their scales differ, so standardise them for another model.
+        """
+        check_is_fitted(self, "state_")
+        start_jax()
+        with _as_value_errors():
+            model = self._fitted_model()
+            if not isinstance(readout := model.recipe[-1], Solve):
+                raise UserError(
+                    f"The model {model.settings['name']} has no fixed features. Use one that ends "
+                    "in a ridge classifier, such as default or esn."
+                )
+            return compute_stream(model.recipe[:-1], model.state, self._windows(X), readout.stream)
+
+    def fit_transform(
+        self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
+    ) -> np.ndarray:
+        """Calls `fit` and then `transform`, as a step of a `Pipeline` does."""
+        return self.fit(X, y, groups, sample_weight).transform(X)
+
     def save(self, workdir: str | os.PathLike[str]) -> None:
         """Saves the model for `jaxhar.load` and the commands `predict` and `export`.
 
@@ -207,8 +256,14 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
 
         Raises:
             FileExistsError: If `workdir/model` exists. It is never replaced.
+            ValueError: If the model was given as a Flax module, whose code cannot be stored.
         """
         check_is_fitted(self, "state_")
+        if self.module_ is not None:
+            raise ValueError(
+                "A saved model includes its code, which a module in memory does not have. Put the "
+                "module in a file, and fit HARClassifier('FILE.py'). Or pickle this classifier."
+            )
         if (folder := user_path(workdir) / "model").exists():
             raise FileExistsError(f"{folder} exists. Choose another folder, or delete that one.")
         files = metadata_files({0: self.metadata_})
@@ -220,39 +275,52 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
         return tags
 
     def _fitted_model(self) -> Model:
         """Rebuilds the recipe, which cannot be pickled, from the code as it was in `fit`."""
         settings = self.config_.model
         name = _unedited_model(settings["name"], self.sources_)
-        recipe = config_recipe(replace(self.config_, model={**settings, "name": name}), self.task_)[
-            0
-        ]
-        return Model(settings, self.task_, recipe, self.state_)
+        stages = _stages(self.module_, {**settings, "name": name}, self.task_, Training())
+        return Model(settings, self.task_, separate(stages)[0], self.state_)
+
+    def _windows(self, X: Any) -> Windows:
+        spec = self.task_.inputs[_STREAM]
+        return whole_recordings(_as_dataset(self._clips(X, spec), spec), self.task_.inputs)
 
     def _config(self) -> Config:
         """Checks the parameters and converts them to a config."""
-        model, rate = str(custom_model_path(str(self.model)) or self.model), self.rate
+        model, rate = self.model, self.rate
+        if not (in_memory := _is_module(model)):
+            model = str(custom_model_path(str(model)) or model)
         if self.layout not in LAYOUTS:
             raise UserError(f"layout is {self.layout!r}. Choose from {listing(LAYOUTS)}.")
         if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
             raise UserError(f"rate is {rate!r}. Give a number of Hz above 0, or None.")
         seed = _seed(self.random_state)
         settings = {key: value for key, value in self._settings.items() if value is not None}
-        return make_config(
+        name = _module_class(model).__name__ if in_memory else model
+        values = _by_config_key(settings, [model], f"The model {name}")
+        # A config holds only text and numbers, so other values are put in after it is checked.
+        objects = {key: values.pop(key) for key in [*values] if _is_object(key, values[key], in_memory)}
+        config = make_config(
             {
                 "seed": seed,
                 "data.centre": self.centre,
                 "split.seed": seed,
                 "split.validation_fraction": self.validation_fraction,
-                "model.name": model,
+                **({} if in_memory else {"model.name": model}),
                 "train.epochs": self.epochs,
                 "train.batch_size": self.batch_size,
                 "train.learning_rate": self.learning_rate,
-                **_by_config_key(settings, [model], f"The model {model}"),
+                **{key: np.asarray(value).tolist() for key, value in values.items()},
             }
         )
+        sections = unflatten_dict(objects, sep=".")
+        train = replace(config.train, **sections.get("train", {}))
+        section = {"name": name, **sections.get("model", {})} if in_memory else config.model
+        return replace(config, model=section, train=train)
 
     def _examples(self, X: Any, reset: bool) -> list[np.ndarray]:
         """Returns each example as an array. `reset` is True in `fit`, as in scikit-learn."""
@@ -301,26 +369,89 @@ def _channel_names(channels: Any) -> list[str]:
     return [] if channels is None else list(map(str, channels))
 
 
-def _is_model(name: str) -> bool:
+def _checked_weights(sample_weight: Any, count: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, float)
+    if weights.shape != (count,):
+        raise UserError(f"sample_weight has the shape {weights.shape}, but must be ({count},).")
+    if not ((weights >= 0) & np.isfinite(weights)).all() or not weights.any():
+        raise UserError("sample_weight must hold finite weights of 0 or more, and not all zero.")
+    return weights
+
+
+def _is_object(key: str, value: Any, in_memory: bool) -> bool:
+    """Whether a setting is a function, a list of augmentations, a dict or a module's field."""
+    section, _, name = key.partition(".")
+    if section == "model":
+        return in_memory
+    if name == "augment" and isinstance(value, list | tuple):
+        return True
+    return isinstance(value, Mapping) if name == "class_weights" else name in FUNCTION_FIELDS and callable(value)
+
+
+def _is_module(model: Any) -> bool:
+    return issubclass(_module_class(model), nn.Module)
+
+
+def _module_class(model: Any) -> type:
+    return model if isinstance(model, type) else type(model)
+
+
+def _setting_names(model: Any) -> list[str]:
+    if not _is_module(model):
+        return [*default_settings(str(model))]
+    return [f.name for f in fields(model) if f.name not in ("parent", "name", *CLASS_FIELDS)]
+
+
+def _as_module(model: Any, section: Mapping[str, Any], classes: int) -> nn.Module | None:
+    """Returns a Flax module with its settings and the number of classes, or None for a name."""
+    if not _is_module(model):
+        return None
+    settings = {key: value for key, value in section.items() if key != "name"}
+    settings |= {field.name: classes for field in fields(model) if field.name in CLASS_FIELDS}
     try:
-        default_settings(name)
+        module = (model if isinstance(model, type) else model.clone)(**settings)
+        hash(module)  # Compiled programs are looked up by it.
+    except TypeError as error:
+        raise UserError(
+            f"The model {section['name']} cannot be used: {error}. Give each of its fields a "
+            "value, with tuples in place of lists."
+        ) from error
+    return module
+
+
+def _stages(
+    module: nn.Module | None, section: Mapping[str, Any], task: Task, training: Training
+) -> Recipe:
+    if module is None:
+        return build_recipe(section, task, training)
+    file = Path(inspect.unwrap(type(module).__call__).__code__.co_filename)
+    network = custom_network(module.clone, {}, task, file)  # type: ignore[arg-type]
+    return (*preprocessing(task), Gradient("network", network, training))
+
+
+def _is_model(model: Any) -> bool:
+    try:
+        _setting_names(model)
     except UserError:
         return False
     return True
 
 
-def _by_config_key(settings: Mapping[str, Any], models: list[str], owner: str) -> dict[str, Any]:
+def _by_config_key(settings: Mapping[str, Any], models: list[Any], owner: str) -> dict[str, Any]:
     """Renames settings of these `models` to config keys. `owner` begins the error message.
 
     A model setting may also be written `model__<name>`, in case another parameter has its name.
     """
-    names = list(dict.fromkeys(name for model in models for name in default_settings(model)))
+    names = list(dict.fromkeys(name for model in models for name in _setting_names(model)))
     keys = {field.name: f"train.{field.name}" for field in fields(Training)}
+    keys["class_weights"] = "train.class_weights"
     known = [*names, *keys]
     keys |= {prefix + name: f"model.{name}" for prefix in ("", "model__") for name in names}
     if unknown := [name for name in settings if name not in keys]:
         raise UserError(f"{owner} has no setting {unknown[0]!r}. {suggestion(unknown[0], known)}")
-    return {keys[name]: np.asarray(value).tolist() for name, value in settings.items()}
+    return {keys[name]: value for name, value in settings.items()}
 
 
 def _unedited_model(name: str, sources: Mapping[str, bytes]) -> str:
@@ -346,9 +477,12 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        text = str(error).replace("model.name", "model").replace("data.window", "X's length")
-        text = re.sub(r"(?<![\w/])(?:model|train|split|data)\.(?!py)\b", "", text)
-        raise ValueError(text) from None
+        raise ValueError(_with_parameter_names(str(error))) from None
+
+
+def _with_parameter_names(text: str) -> str:
+    text = text.replace("model.name", "model").replace("data.window", "X's length")
+    return re.sub(r"(?<![\w/])(?:model|train|split|data)\.(?!py)\b", "", text)
 
 
 # From arrays to an experiment.
@@ -408,17 +542,19 @@ def _example_index(dataset: Dataset, labels: np.ndarray, groups: np.ndarray | No
     return named if groups_per_class(group_by_person(named), labels).max() > 1 else index
 
 
-def _experiment(
-    config: Config, task: Task, dataset: Dataset, labels: np.ndarray, groups: np.ndarray | None
-) -> Experiment:
-    """Resolves to one member with no test set, which validates only if it has a choice to make."""
-    index = _example_index(dataset, labels, groups)
-    fits_fusion = needs_validation(config_recipe(config, task)[0])
-    chooses_epochs = config.train.keep == "best" and config.train.validate
+def _prepared(
+    config: Config,
+    stages: Recipe,
+    task: Task,
+    dataset: Dataset,
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+) -> PreparedData:
+    """Makes one split with no test set, which validates only if there is a choice to make."""
+    index, fits_fusion = _example_index(dataset, labels, groups), needs_validation(stages)
+    chooses_epochs = config.train.validate and (config.train.keep == "best" or config.train.patience)
     units, held_out = coarsest_groups(index), np.zeros(len(index), bool)
     if (fraction := config.split.validation_fraction) and (fits_fusion or chooses_epochs):
         held_out = hold_out(units, fraction, config.split.seed + 1)
     split = Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), NO_ROWS, units.kind)
-    data = PreparedData(Examples(dataset, task.inputs, index), task, labels, [split], config.split)
-    train = replace(config.train, refit="never" if fits_fusion else "always")
-    return resolve(replace(config, train=train), data)
+    return PreparedData(Examples(dataset, task.inputs, index), task, labels, [split], config.split)

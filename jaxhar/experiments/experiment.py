@@ -19,6 +19,7 @@ from jaxhar.engine.chunk import Execution
 from jaxhar.engine.members import Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
+from jaxhar.experiments.training_settings import BALANCED, apply_settings, augmentation_note, class_weights, training_code
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import (
@@ -36,6 +37,7 @@ from jaxhar.models.task import Task
 NO_ROWS = np.zeros(0, int)
 # With this few people outside the test set, the final model cannot spare one for validation.
 _MAX_PEOPLE_FOR_REFIT = 4
+_CLASS_WEIGHTS = "class_weights"  # The key in `Member.hyper`, from which its rows get weights.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Experiment:
     config: Config  # With its `auto` keys filled in, and a reduced budget stated in its note.
     reduced_budget: Sequence[str]  # See `Config.budget_cuts`.
     model_sources: Mapping[str, bytes]  # A user's code, as it was when the recipe was built.
+    training_code: bytes = b""  # Likewise the files that the keys `train.*` name.
 
     @property
     def shape(self) -> Hashable:
@@ -87,29 +90,34 @@ class TrainedMember(NamedTuple):
         return np.union1d(self.member.train, self.member.validation)
 
 
-def resolve(config: Config, data: PreparedData, workdir: Path | None = None) -> Experiment:
+def resolve(config: Config, data: PreparedData, workdir: Path | None = None, stages: Recipe = ()) -> Experiment:
     """Builds the recipe and the members of a config. It trains and writes nothing.
 
     Args:
         config: The config, whose keys may still be `auto`.
         data: The result of `prepare_data` for that config.
         workdir: The run folder, under which the members keep their checkpoints.
+        stages: The recipe of a model that exists only in memory, in place of `config.model`'s.
 
     Returns:
         The experiment, for `train_experiments`.
     """
     config, sources = config.fill_auto(data.auto_values), model_sources(config.model["name"])
-    recipe, hyper = config_recipe(config, data.task)
+    recipe, hyper = config_recipe(config, data.task, stages)
     members, refits = _plan_members(config, data, recipe, hyper, workdir)
     if cuts := config.budget_cuts(has_epochs=_has_stage(recipe, Gradient)):
         config = config.with_note(f"reduced budget: {', '.join(cuts)}")
-    execution = subset(Execution, config.train)
-    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, sources)
+    config = config.with_note(augmentation_note(config.train, recipe))
+    execution, code = subset(Execution, config.train), training_code(config.train)
+    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, sources, code)
 
 
-def config_recipe(config: Config, task: Task) -> tuple[Recipe, Hyper]:
+def config_recipe(config: Config, task: Task, stages: Recipe = ()) -> tuple[Recipe, Hyper]:
     """Returns the config's recipe, and apart from it the hyperparameters that members carry."""
-    return separate(build_recipe(config.model, task, subset(Training, config.train)))
+    recipe = stages or build_recipe(config.model, task, subset(Training, config.train))
+    recipe, hyper = separate(apply_settings(recipe, task))
+    weights = class_weights(config.train.class_weights, task)
+    return recipe, hyper | ({_CLASS_WEIGHTS: weights} if weights else {})
 
 
 def checkpoint_folder(workdir: Path, name: str) -> Path:
@@ -127,7 +135,22 @@ def with_rows(
 ) -> Member:
     """Returns the same member on other rows of `data`."""
     folds = None if member.folds is None else data.inner_folds(train)
-    return replace(member, train=train, validation=validation, folds=folds)
+    weights = _row_weights(data, train, member.hyper)
+    return replace(member, train=train, validation=validation, folds=folds, weights=weights)
+
+
+def _row_weights(data: PreparedData, rows: np.ndarray, hyper: Hyper) -> np.ndarray | None:
+    """Combines the examples' and the classes' weights, and scales them to a mean of 1."""
+    by_class = hyper.get(_CLASS_WEIGHTS)
+    if by_class is None and data.weights is None:
+        return None
+    labels = data.labels[rows]
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+    if by_class == BALANCED:
+        weights = weights / np.bincount(labels, weights)[labels]
+    elif by_class:
+        weights = weights * np.array(by_class)[labels]
+    return weights / weights.mean()
 
 
 def _plan_members(
@@ -160,7 +183,7 @@ def _fold_member(data: PreparedData, fold: int, recipe: Recipe, hyper: Hyper) ->
     if not (needs_validation(recipe) or _has_stage(recipe, Gradient)):
         train, validation = data.non_test[fold], NO_ROWS
     folds = data.inner_folds(train) if _has_stage(recipe, Solve) else None
-    return Member(0, train, validation, folds, hyper)
+    return Member(0, train, validation, folds, hyper, weights=_row_weights(data, train, hyper))
 
 
 def _wants_refit(config: Config, data: PreparedData, fold: int) -> bool:

@@ -1,7 +1,7 @@
 """Trains experiments: validates, refits and deploys, and takes a config to a finished folder."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,10 +40,11 @@ from jaxhar.experiments.run_folder import RunFolder
 from jaxhar.models.registry import short_name
 from jaxhar.models.stages import Recipe
 from jaxhar.report.progress import epoch_progress
+from jaxhar.report.tensorboard import logging_to_tensorboard
 
 
 def train_and_evaluate(
-    config: Config, workdir: Path | str, cache: DataCache | None = None
+    config: Config, workdir: Path | str, cache: DataCache | None = None, callback: OnEpoch | None = None
 ) -> dict[str, Any]:
     """Trains a config and scores it on its test set, as the command `train` does.
 
@@ -53,6 +54,7 @@ def train_and_evaluate(
         config: A config from `load_config`.
         workdir: The run folder to write.
         cache: Lets several calls share the data that they read.
+        callback: Called with an `EpochReport` after each epoch of a network.
 
     Returns:
         The content of the folder's `metrics.json`. `metrics["test"]["accuracy"]` is the score.
@@ -64,7 +66,7 @@ def train_and_evaluate(
     folder = RunFolder(Path(workdir))
     experiment = resolve_for_folder(config, folder, cache or DataCache())
     with lock_folder(folder.path):
-        return finish_run(experiment, folder)
+        return finish_run(experiment, folder, callback)
 
 
 def resolve_for_folder(config: Config, folder: RunFolder, cache: DataCache) -> Experiment:
@@ -94,7 +96,7 @@ def _on_earlier_reading(config: Config, folder: RunFolder) -> Experiment | None:
     return None
 
 
-def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
+def finish_run(experiment: Experiment, folder: RunFolder, callback: OnEpoch | None = None) -> dict[str, Any]:
     """Does the work that is left in a folder that the caller has locked. Returns the metrics."""
     folder.begin(experiment)
     deploy = experiment.config.train.deploy or folder.has_deployed
@@ -107,12 +109,12 @@ def finish_run(experiment: Experiment, folder: RunFolder) -> dict[str, Any]:
         f"{data.examples.dataset.name} ({len(data.labels):,} windows, "
         f"{len(data.task.classes)} classes) in {folder.path}"
     )
-    with epoch_progress() as on_epoch:
+    with epoch_progress(callback) as on_epoch:
         (trained,) = train_experiments([experiment], on_epoch)
     deployed = None
     if deploy:
         say("Training the model to deploy, on all the data")
-        with epoch_progress() as on_epoch:
+        with epoch_progress(callback) as on_epoch:
             deployed = train_deployed(experiment, trained, on_epoch)
     return write_results(folder, experiment, trained, deployed)
 
@@ -189,7 +191,8 @@ def train_members(
 ) -> list[Progress]:
     """Hands members to the engine, with the windows that they use from their `member_data`."""
     batch, members = population_batch(members, member_data)
-    return train_population(recipe, batch, members, execution, on_epoch, devices, room)
+    with (logging_to_tensorboard if execution.tensorboard else nullcontext)(on_epoch) as report:
+        return train_population(recipe, batch, members, execution, report, devices, room)
 
 
 def _with_chosen_epochs(member: Member, validated: Sequence[Progress]) -> Member:

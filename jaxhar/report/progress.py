@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -11,15 +11,27 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from jaxhar.core.errors import say
-from jaxhar.engine.members import EpochReport
+from jaxhar.engine.members import EpochReport, OnEpoch
 
 _MAX_EPOCH_LINES = 200  # A longer run logs only some of its epochs.
 _MAX_SILENT_SECONDS = 30  # A sweep or search logs the current epoch after this long without a line.
 
 
 @contextmanager
-def epoch_progress() -> Iterator[Callable[[EpochReport], None]]:
-    """Shows the progress of one run. Yields the function to call after each epoch."""
+def epoch_progress(callback: OnEpoch | None = None) -> Iterator[OnEpoch]:
+    """Yields a function to call after each epoch, which shows progress and calls `callback`."""
+    with _epoch_display() as show:
+
+        def on_epoch(report: EpochReport) -> None:
+            show(report)
+            if callback:
+                callback(report)
+
+        yield on_epoch
+
+
+@contextmanager
+def _epoch_display() -> Iterator[OnEpoch]:
     if not sys.stderr.isatty():
         yield _EpochLogger()
         return

@@ -19,6 +19,7 @@ from jaxhar.core.files import write_json
 from jaxhar.core.formats import read_json
 from jaxhar.core.processes import on_main
 from jaxhar.engine.members import Member, OnEpoch, Progress
+from jaxhar.engine.optimizer import ignores_padding
 from jaxhar.engine.sharding import Devices, one_member_at_a_time, train_side_by_side
 from jaxhar.experiments.config import Config
 from jaxhar.experiments.dataset import DataCache, PreparedData
@@ -189,7 +190,9 @@ def _relative_time(trials: Sequence[Trial]) -> float:
 
 
 def _largest_widths(config: Config, search: Search) -> dict[str, int]:
-    """Returns the top of the range of each layer width that is searched."""
+    """Returns the top of the range of each layer width that is searched and can be padded."""
+    if not ignores_padding(config.train.optimizer):
+        return {}
     values = {gene.key: extremes(gene) for gene in search.space}
     names = [name for name in width_settings(config.model["name"]) if f"model.{name}" in values]
     return {name: max(map(int, values[f"model.{name}"])) for name in names}
@@ -248,9 +251,10 @@ def scored_members(experiment: Experiment) -> Sequence[Member]:
 
 
 def _without_curves(stage: Stage, members: Sequence[Member]) -> Stage:
-    """Nobody sees a candidate's curves, so it validates each epoch only to choose the best."""
+    """Nobody sees a candidate's curves, so it validates each epoch only to choose or stop."""
     keeps_last = all(member.hyper.get(f"{stage.name}.keep") == "last" for member in members)
-    if isinstance(stage, Gradient) and keeps_last:
+    may_stop = any(member.hyper.get(f"{stage.name}.patience") for member in members)
+    if isinstance(stage, Gradient) and keeps_last and not may_stop:
         return replace(stage, training=replace(stage.training, validate=False))
     return stage
 
