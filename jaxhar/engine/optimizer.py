@@ -1,4 +1,4 @@
-"""Optax's optimizers and learning-rate schedules, as `train.optimizer` and `train.schedule` name them."""
+"""The optimizers and learning-rate schedules that `train.optimizer` and `train.schedule` name."""
 
 import functools
 import inspect
@@ -14,9 +14,9 @@ from jaxhar.engine.runtime import jit_for_setup, on_host
 from jaxhar.models.stages import Gradient, State, Training
 
 # These are all of Optax's optimizers that need only a learning rate, and follow a changing one.
-_OPTAX_NAMES = """adabelief adadelta adafactor adagrad adamax adamaxw adamw adan amsgrad fromage lamb
-lars lion nadam nadamw novograd optimistic_adam_v2 optimistic_gradient_descent radam rmsprop sgd
-sign_sgd sm3 yogi"""
+_OPTAX_NAMES = """adabelief adadelta adafactor adagrad adamax adamaxw adamw adan amsgrad fromage
+lamb lars lion nadam nadamw novograd optimistic_adam_v2 optimistic_gradient_descent radam rmsprop
+sgd sign_sgd sm3 yogi"""
 # Each maps a learning rate, which may be traced, to an Optax transformation.
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": functools.partial(optax.adam, eps=1e-7),  # Keras's epsilon, as in the papers.

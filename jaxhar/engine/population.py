@@ -27,7 +27,18 @@ from jaxhar.engine.solve import Solver
 from jaxhar.engine.stages import cache_map, fit_map, fit_transform
 from jaxhar.engine.train_step import EpochMetrics, EpochState, Schedule, TrainState
 from jaxhar.features.batch import Batch
-from jaxhar.models.stages import Gradient, Map, Recipe, Solve, Stage, State, Training, Transform, dropout_of, traced_dropout
+from jaxhar.models.stages import (
+    Gradient,
+    Map,
+    Recipe,
+    Solve,
+    Stage,
+    State,
+    Training,
+    Transform,
+    dropout_of,
+    traced_dropout,
+)
 
 _TRAINING_FIELDS = {field.name for field in fields(Training)}
 
@@ -188,7 +199,9 @@ def _training_blocks(
 
 def _training_of(stage: Gradient, member: Member) -> Training:
     settings = member.settings(stage.name)
-    return replace(stage.training, **{key: settings[key] for key in settings.keys() & _TRAINING_FIELDS})
+    return replace(
+        stage.training, **{key: settings[key] for key in settings.keys() & _TRAINING_FIELDS}
+    )
 
 
 def _epoch_limit(stage: Gradient, member: Member, progress: Progress) -> int:
@@ -229,7 +242,10 @@ def _schedule(chunk: Chunk, stage: Gradient, epochs: np.ndarray) -> Schedule:
             **{name: optional[name] for name in used},
         }
 
-    rows, on_devices = map(chunk.rows, ("train", "validation")), chunk.placement.put([*map(values, chunk.members)])
+    rows, on_devices = (
+        map(chunk.rows, ("train", "validation")),
+        chunk.placement.put([*map(values, chunk.members)]),
+    )
     return Schedule(*rows, epochs=_put_epochs(chunk, epochs), **on_devices)
 
 

@@ -190,7 +190,9 @@ def train_rows(
         rate = rates if schedule.rates is None else rates[steps_before + number]
         tx = make_optimizer(stage.training.optimizer, rate, *regularisers)
         key = jax.random.fold_in(steps_key, steps_before + number)
-        variables, optimizer, batch_sums = train_step(stage, tx, variables, optimizer, batch, key, schedule)
+        variables, optimizer, batch_sums = train_step(
+            stage, tx, variables, optimizer, batch, key, schedule
+        )
         return variables, optimizer, totals + batch_sums
 
     steps = jnp.where(_is_active(schedule, state), -(-rows.size // size), 0)
@@ -282,7 +284,9 @@ def batch_size(stage: Gradient, rows: int) -> int:
     return min(stage.training.batch_size, rows)
 
 
-def _losses_and_hits(stage: Gradient, logits: jax.Array, batch: Batch, schedule: Schedule | None = None) -> jax.Array:
+def _losses_and_hits(
+    stage: Gradient, logits: jax.Array, batch: Batch, schedule: Schedule | None = None
+) -> jax.Array:
     """Returns each example's weighted loss and whether it was classified rightly, `[batch, 2]`.
 
     Only training passes a `schedule`, so the validation loss is neither smoothed nor reweighted.

@@ -1,5 +1,6 @@
 """`HARClassifier`: any of the models as a scikit-learn classifier, trained on arrays in memory."""
 
+import functools
 import inspect
 import math
 import os
@@ -13,10 +14,17 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import flax.linen as nn
+import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, TransformerTags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import (
+    Tags,
+    TransformerTags,
+    check_consistent_length,
+    check_random_state,
+    column_or_1d,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
@@ -36,8 +44,8 @@ from jaxhar.data.run_lengths import clip_length
 from jaxhar.data.splits import Split, coarsest_groups, group_by_person, groups_per_class, hold_out
 from jaxhar.data.table.names import split_unit, unique_names
 from jaxhar.data.windows import Index, InputSpec, Windows, whole_recordings
+from jaxhar.engine.data import as_batch, block_size
 from jaxhar.engine.members import OnEpoch
-from jaxhar.engine.prediction import compute_stream
 from jaxhar.engine.runtime import start_jax
 from jaxhar.experiments.config import Config, make_config, subset
 from jaxhar.experiments.dataset import Examples, PreparedData
@@ -50,12 +58,19 @@ from jaxhar.experiments.results import model_metadata
 from jaxhar.experiments.run_folder import model_code
 from jaxhar.experiments.training import train_experiments
 from jaxhar.experiments.training_settings import FUNCTION_FIELDS, augmentation_note
+from jaxhar.features.batch import Batch
 from jaxhar.inference.metadata import metadata_files
 from jaxhar.inference.model import Model, check_finite, save_models
-from jaxhar.models.custom import CLASS_FIELDS, MODEL_FILE, custom_model_path, custom_network, model_sources
+from jaxhar.models.custom import (
+    CLASS_FIELDS,
+    MODEL_FILE,
+    custom_model_path,
+    custom_network,
+    model_sources,
+)
 from jaxhar.models.preprocessing import preprocessing
 from jaxhar.models.registry import MODELS, build_recipe, default_settings
-from jaxhar.models.stages import Gradient, Recipe, Solve, Training, separate
+from jaxhar.models.stages import Gradient, Recipe, Solve, Training, apply_recipe, separate
 from jaxhar.models.task import Task
 
 _STREAM = "signal"
@@ -179,7 +194,9 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
             stages = _stages(module, config.model, task, subset(Training, config.train))
             data = _prepared(config, stages, task, _as_dataset(clips, spec), labels, groups)
             train = replace(config.train, refit="never" if needs_validation(stages) else "always")
-            experiment = resolve(replace(config, train=train), replace(data, weights=weights), None, stages)
+            experiment = resolve(
+                replace(config, train=train), replace(data, weights=weights), None, stages
+            )
             if note := augmentation_note(config.train, stages):
                 warnings.warn(f"{_with_parameter_names(note)}.", stacklevel=2)
             ((trained,),) = train_experiments([experiment], self.callback or (lambda report: None))
@@ -240,7 +257,12 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
                     f"The model {model.settings['name']} has no fixed features. Use one that ends "
                     "in a ridge classifier, such as default or esn."
                 )
-            return compute_stream(model.recipe[:-1], model.state, self._windows(X), readout.stream)
+            windows = self._windows(X)
+        count, size = len(windows), block_size(windows.streams)
+        blocks = np.resize(np.arange(count), (-(-count // size), size))
+        compute = functools.partial(_stream, model.recipe[:-1], readout.stream, model.state)
+        features = [np.asarray(compute(as_batch(windows.take(rows)))) for rows in blocks]
+        return np.concatenate(features)[:count]
 
     def fit_transform(
         self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None
@@ -303,7 +325,9 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         name = _module_class(model).__name__ if in_memory else model
         values = _by_config_key(settings, [model], f"The model {name}")
         # A config holds only text and numbers, so other values are put in after it is checked.
-        objects = {key: values.pop(key) for key in [*values] if _is_object(key, values[key], in_memory)}
+        objects = {
+            key: values.pop(key) for key in [*values] if _is_object(key, values[key], in_memory)
+        }
         config = make_config(
             {
                 "seed": seed,
@@ -358,6 +382,11 @@ class HARClassifier(ClassifierMixin, BaseEstimator):
         return clips
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _stream(stages: Recipe, name: str, state: Any, batch: Batch) -> jax.Array:
+    return apply_recipe(stages, state, batch).streams[name]
+
+
 # Parameters.
 
 
@@ -387,7 +416,11 @@ def _is_object(key: str, value: Any, in_memory: bool) -> bool:
         return in_memory
     if name == "augment" and isinstance(value, list | tuple):
         return True
-    return isinstance(value, Mapping) if name == "class_weights" else name in FUNCTION_FIELDS and callable(value)
+    return (
+        isinstance(value, Mapping)
+        if name == "class_weights"
+        else name in FUNCTION_FIELDS and callable(value)
+    )
 
 
 def _is_module(model: Any) -> bool:
@@ -552,7 +585,9 @@ def _prepared(
 ) -> PreparedData:
     """Makes one split with no test set, which validates only if there is a choice to make."""
     index, fits_fusion = _example_index(dataset, labels, groups), needs_validation(stages)
-    chooses_epochs = config.train.validate and (config.train.keep == "best" or config.train.patience)
+    chooses_epochs = config.train.validate and (
+        config.train.keep == "best" or config.train.patience
+    )
     units, held_out = coarsest_groups(index), np.zeros(len(index), bool)
     if (fraction := config.split.validation_fraction) and (fits_fusion or chooses_epochs):
         held_out = hold_out(units, fraction, config.split.seed + 1)

@@ -19,7 +19,13 @@ from jaxhar.engine.chunk import Execution
 from jaxhar.engine.members import Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
-from jaxhar.experiments.training_settings import BALANCED, apply_settings, augmentation_note, class_weights, training_code
+from jaxhar.experiments.training_settings import (
+    BALANCED,
+    apply_settings,
+    augmentation_note,
+    class_weights,
+    training_code,
+)
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import build_recipe
 from jaxhar.models.stages import (
@@ -90,7 +96,9 @@ class TrainedMember(NamedTuple):
         return np.union1d(self.member.train, self.member.validation)
 
 
-def resolve(config: Config, data: PreparedData, workdir: Path | None = None, stages: Recipe = ()) -> Experiment:
+def resolve(
+    config: Config, data: PreparedData, workdir: Path | None = None, stages: Recipe = ()
+) -> Experiment:
     """Builds the recipe and the members of a config. It trains and writes nothing.
 
     Args:
@@ -109,7 +117,9 @@ def resolve(config: Config, data: PreparedData, workdir: Path | None = None, sta
         config = config.with_note(f"reduced budget: {', '.join(cuts)}")
     config = config.with_note(augmentation_note(config.train, recipe))
     execution, code = subset(Execution, config.train), training_code(config.train)
-    return Experiment(data, recipe, members, refits, execution, workdir, config, cuts, sources, code)
+    return Experiment(
+        data, recipe, members, refits, execution, workdir, config, cuts, sources, code
+    )
 
 
 def config_recipe(config: Config, task: Task, stages: Recipe = ()) -> tuple[Recipe, Hyper]:

@@ -44,7 +44,10 @@ from jaxhar.report.tensorboard import logging_to_tensorboard
 
 
 def train_and_evaluate(
-    config: Config, workdir: Path | str, cache: DataCache | None = None, callback: OnEpoch | None = None
+    config: Config,
+    workdir: Path | str,
+    cache: DataCache | None = None,
+    callback: OnEpoch | None = None,
 ) -> dict[str, Any]:
     """Trains a config and scores it on its test set, as the command `train` does.
 
@@ -96,7 +99,9 @@ def _on_earlier_reading(config: Config, folder: RunFolder) -> Experiment | None:
     return None
 
 
-def finish_run(experiment: Experiment, folder: RunFolder, callback: OnEpoch | None = None) -> dict[str, Any]:
+def finish_run(
+    experiment: Experiment, folder: RunFolder, callback: OnEpoch | None = None
+) -> dict[str, Any]:
     """Does the work that is left in a folder that the caller has locked. Returns the metrics."""
     folder.begin(experiment)
     deploy = experiment.config.train.deploy or folder.has_deployed

@@ -1,4 +1,4 @@
-"""Interprets the `train.*` keys that name things: augmentations, class weights and users' functions.
+"""Interprets the `train.*` keys that name augmentations, class weights and users' functions.
 
 A user's function is written `FILE.py:name`. Its file is read only to train, so a saved model
 predicts without it.
@@ -39,7 +39,7 @@ _AMOUNT = re.compile(r"(.+?)\s*=\s*([^=/]*)")
 
 
 def check_names(field: str, value: str) -> None:
-    """Raises a `UserError` unless the text suits this one of `FUNCTION_FIELDS`. It reads no file."""
+    """Raises a `UserError` unless the text suits this one of `FUNCTION_FIELDS`."""
     known = FUNCTION_FIELDS[field]
     for name, _ in _entries(field, value):
         if name not in known and not _REFERENCE.fullmatch(name):
@@ -165,7 +165,9 @@ def augmentation_note(training: Training, recipe: Recipe) -> str:
     if not training.augment:
         return ""
     if not networks:
-        return "train.augment was not applied, since this model is fitted in one pass, with no steps"
+        return (
+            "train.augment was not applied, since this model is fitted in one pass, with no steps"
+        )
     earlier = recipe[: networks[-1]]
     if frozen := [s.name for s in earlier if isinstance(s, Map) and s.cached and s.init]:
         return f"with train.augment, {listing(frozen)} runs in every step instead of being cached"
@@ -222,7 +224,9 @@ class _Schedule:
 
     def __call__(self, rate: float, steps: int) -> Callable:
         schedule = _call("schedule", "function(learning_rate, steps)", self.function, rate, steps)
-        return lambda step: _call("schedule", "function(learning_rate, steps)(step)", schedule, step)
+        return lambda step: _call(
+            "schedule", "function(learning_rate, steps)(step)", schedule, step
+        )
 
 
 @dataclass(frozen=True)

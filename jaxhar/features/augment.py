@@ -121,7 +121,9 @@ def crop(key: jax.Array, signal: Signal, amount: jax.Array) -> jax.Array:
     """Cuts up to the fraction `amount` off the ends, and stretches the rest to the same length."""
     size, place = jax.random.uniform(key, (2,))
     cut = jnp.minimum(amount, 1) * size
-    return _sample(signal, cut * place * (signal.length - 1) + (1 - cut) * jnp.arange(len(signal.x)))
+    return _sample(
+        signal, cut * place * (signal.length - 1) + (1 - cut) * jnp.arange(len(signal.x))
+    )
 
 
 def _sample(signal: Signal, positions: jax.Array) -> jax.Array:
@@ -253,7 +255,7 @@ def _geometry(spec: InputSpec) -> _Geometry:
 
 
 def _opposites(names: Sequence[str]) -> np.ndarray:
-    """Returns the position of each name with left and right swapped, or its own if there is none."""
+    """Returns the position of each name with left and right swapped, or else its own."""
     words = [joint_words(name) for name in names]
     swapped = [frozenset(_OTHER_SIDE.get(word, word) for word in name) for name in words]
     pairs = enumerate(zip(words, swapped, strict=True))

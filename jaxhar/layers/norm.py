@@ -1,11 +1,13 @@
 """Normalisation and dropout whose results do not depend on padding or on the number of devices."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from flax.linen.dtypes import canonicalize_dtype
 from flax.typing import Dtype, Initializer
 
@@ -131,6 +133,21 @@ def _at_least_float32(x: jax.Array) -> jax.Array:
     return jnp.asarray(x, jnp.result_type(x, jnp.float32))
 
 
+@struct.dataclass
+class TracedRate:
+    """A dropout rate in the form that `Dropout` computes with, so that it can be traced.
+
+    A float32 rate would round the threshold, and drop other values than the plain number does.
+    """
+
+    threshold: Any  # A value is dropped if its 32 random bits are below this.
+    gain: Any  # The factor on the other values.
+
+    @classmethod
+    def of(cls, rate: float) -> "TracedRate":
+        return cls(np.uint32(rate * (2**32 - 1)), np.float32(1) / np.float32(1 - rate))
+
+
 class Dropout(nn.Module):
     """Dropout whose draws follow the example and the unit, and not their place in the array.
 
@@ -141,7 +158,7 @@ class Dropout(nn.Module):
         rate: The probability that a value is set to zero.
     """
 
-    rate: float
+    rate: float | TracedRate
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool, *, ids: jax.Array | None = None) -> jax.Array:
@@ -164,7 +181,9 @@ class Dropout(nn.Module):
         rows = _hash(_hash(ids.astype(jnp.uint32) ^ salt[0])[:, None] + _hash(positions ^ salt[1]))
         units = jnp.arange(x.shape[-1], dtype=jnp.uint32) * np.uint32(0x9E3779B9)
         draws = _hash(rows.reshape(*x.shape[:-1], 1) + units)
-        return jnp.where(draws >= np.uint32(self.rate * (2**32 - 1)), x / (1 - self.rate), 0)
+        rate = self.rate if isinstance(self.rate, TracedRate) else TracedRate.of(self.rate)
+        gain = rate.gain.astype(jnp.result_type(x, float))
+        return jnp.where(draws >= rate.threshold, x * gain, 0)
 
 
 def _hash(bits: jax.Array) -> jax.Array:

@@ -113,7 +113,7 @@ def _supply_batch(batch: Batch, call: Callable, args: tuple, kwargs: dict, conte
 def _replace_flax_layer(layer: nn.Module, args: list, kwargs: dict) -> Callable | None:
     """Returns our layer for this call of Flax's, or None if it uses a mask or another axis."""
     make: Callable[[], nn.Module]
-    if isinstance(layer, nn.Dropout) and not layer.broadcast_dims and layer.rate < 1:
+    if isinstance(layer, nn.Dropout) and not layer.broadcast_dims and layer.rate != 1:
         flag, make = "deterministic", functools.partial(Dropout, layer.rate)
     elif isinstance(layer, nn.BatchNorm) and layer.axis == -1:
         names = "momentum", "epsilon", "use_scale", "use_bias", "scale_init", "bias_init"

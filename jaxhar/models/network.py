@@ -9,6 +9,7 @@ import jax
 from jaxhar.core.errors import UserError
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.layers.dense import Dense, Layer
+from jaxhar.layers.norm import TracedRate
 from jaxhar.models.stages import Map, Recipe, State
 from jaxhar.models.task import Task
 
@@ -36,6 +37,9 @@ class Network(Layer):
     # True if its matrix products are too small for XLA to spread over a CPU's cores. The engine
     # then splits each batch between the cores.
     small_products: ClassVar[bool] = False
+    # True if a field `dropout` is used only as the rate of dropout layers. It is then traced, so
+    # that networks which differ in it share one compiled program.
+    traces_dropout: ClassVar[bool] = True
 
     @nn.nowrap
     def logits(self, x: jax.Array, name: str = "output") -> jax.Array:
@@ -55,7 +59,7 @@ def require_steps(steps: int, minimum: int) -> None:
 
 
 def check_dropout(rate: float) -> None:
-    if rate >= 1:
+    if not isinstance(rate, TracedRate) and rate >= 1:
         raise UserError(f"model.dropout is {rate}, but must be below 1.")
 
 

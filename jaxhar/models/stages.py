@@ -18,6 +18,7 @@ from flax.traverse_util import flatten_dict
 from jaxhar.core.errors import UserError
 from jaxhar.features.batch import Batch, Streams
 from jaxhar.layers.dense import DRAWS, HostDraw
+from jaxhar.layers.norm import TracedRate
 from jaxhar.models.adapter import BatchAdapter
 
 LOGITS = "logits"  # The stream that a recipe must end with, `[batch, classes]`.
@@ -96,27 +97,49 @@ class Training:
     Attributes:
         epochs: The number of passes over the training examples.
         batch_size: The examples in a step, over all devices.
-        learning_rate: The rate in the first epoch.
-        optimizer: The optimizer's name.
+        learning_rate: The highest rate, from which schedules fall.
+        optimizer: A name, or a function from the learning rate to an Optax optimizer.
         keep: Which epoch's weights to keep: the "best" on validation, or the "last".
         decay: The fraction of the learning rate that is lost, linearly, over the epochs.
         validate: Whether to validate after each epoch. If not, the last epoch is kept.
         dtype: The type that training steps compute in, one of `DTYPES`. Parameters, statistics and
             the loss are always float32, and so are validation, prediction and export.
+        schedule: A name, or a function from the learning rate and the steps to an Optax schedule.
+        warmup: The fraction of the steps over which the rate rises, before the schedule begins.
+        weight_decay: Each step shrinks the weights by this times the learning rate.
+        clip_norm: The largest global norm of the gradients, or 0 for no limit.
+        label_smoothing: The share of each target that is spread evenly over the classes.
+        loss: A user's function that replaces the stage's loss.
+        patience: Stop after this many epochs without a better validation accuracy. 0 never stops.
+        augment: Comma-separated augmentations, each as `NAME` or `NAME=AMOUNT`.
+        augment_strength: A factor on all their amounts.
     """
 
     epochs: int = 100
     batch_size: int = 32
     learning_rate: float = 1e-4
-    optimizer: str = "adam"
+    optimizer: str | Callable = "adam"
     keep: str = "best"
     decay: float = 0.0
     validate: bool = True
     dtype: str = "float32"
+    schedule: str | Callable = "constant"
+    warmup: float = 0.0
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0
+    label_smoothing: float = 0.0
+    loss: str | Callable = ""
+    patience: int = 0
+    augment: str | Callable | Sequence[str | Callable] = ""
+    augment_strength: float = 1.0
 
 
 # Members may differ in these fields of `Training`. The others shape the compiled program.
-_MEMBER_FIELDS = ("epochs", "learning_rate", "decay", "keep")
+_MEMBER_FIELDS = (
+    *("epochs", "patience", "keep", "learning_rate", "decay", "schedule", "warmup"),
+    *("weight_decay", "clip_norm", "label_smoothing", "augment_strength"),
+)
+_PLACEHOLDER_DROPOUT = 0.5  # In a separated recipe, whose members each carry their own rate.
 
 
 def cross_entropy(logits: jax.Array, batch: Batch) -> jax.Array:
@@ -139,6 +162,8 @@ class Gradient:
         loss: `loss(logits, batch)` returns one value for each example.
         trainable: The names of the network's top-level layers that train. If empty, all do.
         start_from: An earlier stage, from which layers of the same name take their first weights.
+        augment: `augment(batch, key, amounts)` changes the raw windows in each training step.
+        amounts: Its numeric settings. A member may set `<stage>.amounts`, and `<stage>.dropout`.
     """
 
     name: str
@@ -148,6 +173,8 @@ class Gradient:
     loss: Callable[[jax.Array, Batch], jax.Array] = cross_entropy
     trainable: tuple[str, ...] = ()
     start_from: str | None = None
+    augment: Callable[[Batch, jax.Array, jax.Array], Batch] | None = None
+    amounts: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         dtype = self.training.dtype
@@ -240,7 +267,11 @@ def _separate_stage(stage: Stage) -> tuple[Stage, dict[str, Any]]:
         case Gradient(training=training):
             values = {name: getattr(training, name) for name in _MEMBER_FIELDS}
             shared = replace(training, **{name: getattr(Training, name) for name in values})
-            return replace(stage, training=shared), values | {"widths": widths_of(stage.network)}
+            network = stage.network
+            values |= {"widths": widths_of(network), "amounts": stage.amounts}
+            if rate := dropout_of(network):  # A rate of 0 stays, since it spares the draws.
+                network, values["dropout"] = with_dropout(network, _PLACEHOLDER_DROPOUT), rate
+            return replace(stage, network=network, training=shared, amounts=()), values
         case Solve():
             return replace(stage, penalties=()), {"penalties": stage.penalties}
     return stage, {}
@@ -256,6 +287,25 @@ def with_widths(network: nn.Module, widths: Mapping[str, Any]) -> nn.Module:
     """Returns the same network with other values for the fields that `widths_of` lists."""
     module = _unwrap(network).clone(**widths)
     return network.clone(module=module) if isinstance(network, BatchAdapter) else module
+
+
+def dropout_of(network: nn.Module) -> float:
+    """Returns the network's dropout rate if it sets `traces_dropout`, and otherwise 0."""
+    module = _unwrap(network)
+    rate = getattr(getattr(module, "settings", module), "dropout", 0)
+    return rate if getattr(module, "traces_dropout", False) else 0
+
+
+def with_dropout(network: nn.Module, rate: float | TracedRate) -> nn.Module:
+    """Returns the same network with another value of `dropout`, or of `settings.dropout`."""
+    if settings := getattr(_unwrap(network), "settings", None):
+        return with_widths(network, {"settings": replace(settings, dropout=rate)})
+    return with_widths(network, {"dropout": rate})
+
+
+def traced_dropout(rate: float) -> TracedRate:
+    """Returns a member's dropout rate as arrays, for `with_dropout` inside a compiled program."""
+    return TracedRate.of(rate)
 
 
 def has_small_products(network: nn.Module) -> bool:
