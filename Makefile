@@ -39,7 +39,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev,export,formats,pretrained,video,pose]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev,export,formats,pretrained,tensorboard,video,pose]'
 	touch $@ .venv/core.installed
 
 .venv-peers/installed: benchmarks/requirements.txt

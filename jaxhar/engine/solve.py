@@ -39,6 +39,7 @@ class Solver:
         penalties = [m.settings(stage.name).get("penalties", stage.penalties) for m in members]
         plans = zip(orders, folds, penalties, strict=True)
         self._by_member = dict(zip(map(id, members), plans, strict=True))
+        self._weighted = any(member.weights is not None for member in members)
         self._penalty_count = max(map(len, penalties))
         self._block_rows = _block_rows(self._problem, population)
         self._solve = Program(ridge.solve, (self._problem,), "ridge_solve", sequential=True)
@@ -48,7 +49,10 @@ class Solver:
         """Fits all the chunk's members at once. Only the results come back to the host."""
         plans = [self._by_member[id(member)] for member in chunk.members]
         orders, folds, penalties = zip(*plans, strict=True)
-        kept, gram = self._keep_or_sum(self._feature_blocks(chunk, stage, orders), folds)
+        blocks = self._feature_blocks(chunk, stage, orders)
+        if self._weighted:
+            blocks = self._with_weights(blocks, chunk, orders)
+        kept, gram = self._keep_or_sum(blocks, folds)
         padded = [np.resize(np.array(values, float), self._penalty_count) for values in penalties]
         with jax.enable_x64(True):
             arguments = kept, gram, self._placement.put(folds), self._placement.put(padded)
@@ -67,6 +71,14 @@ class Solver:
                 yield self._placement.local_copy(block)
             else:
                 yield block
+
+    def _with_weights(self, blocks: Iterator, chunk: Chunk, orders: Any) -> Iterator[ridge.Block]:
+        size, pairs = self._block_rows, zip(chunk.members, orders, strict=True)
+        ordered = [np.ones(1) if m.weights is None else m.weights[order] for m, order in pairs]
+        for number, block in enumerate(blocks):
+            rows = np.arange(number * size, (number + 1) * size)
+            weights = [np.take(each, rows, mode="clip").astype(np.float32) for each in ordered]
+            yield block._replace(weights=self._placement.put(weights))
 
     def _keep_or_sum(self, blocks: Iterator[ridge.Block], folds: Any) -> tuple[list, Any]:
         """Keeps the blocks that the solve needs whole, and sums the other rows' Gram matrix."""
@@ -93,6 +105,8 @@ class Solver:
         problem, rows = self._problem, self._block_rows
         shapes = ((rows, problem.features), "float32"), ((rows,), "int32"), ((rows,), bool)
         block = ridge.Block(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))  # type: ignore[arg-type]
+        if self._weighted:
+            block = block._replace(weights=jax.ShapeDtypeStruct((rows,), "float32"))
         with jax.enable_x64(True):
             gram = None
             if problem.sums_blocks:

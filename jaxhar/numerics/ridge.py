@@ -105,6 +105,7 @@ class Block(NamedTuple):
     features: jax.Array  # [rows, features]
     labels: jax.Array  # [rows]
     real: jax.Array  # [rows], false for padding.
+    weights: Any = None  # [rows], the factor on each row's squared error. None if all are 1.
 
 
 class Readout(NamedTuple):
@@ -196,10 +197,12 @@ def solve(
     solved = jnp.isfinite(scores).all(axis=(1, 2))
     accuracies = jnp.where(solved, jnp.sum(hits * tested, axis=-1, dtype=float), 0)
     accuracies /= tested.sum(dtype=float)
+    if sample.weights is not None:  # The choice of the penalty goes by the weights too.
+        tested *= sample.weights
     if ridge.feature_blocks:  # The Brier score is steadier than a count of errors.
         costs = jax.vmap(lambda each: _brier_score(each, sample.labels, tested))(scores)
     else:
-        costs = -accuracies
+        costs = -accuracies if sample.weights is None else -jnp.sum(hits * tested, -1, dtype=float)
     costs = jnp.where(solved, costs, jnp.inf)
     chosen = jnp.where(costs == costs.min(), penalties, -jnp.inf).argmax()  # The largest of ties.
     scale = inverse_temperature(scores[chosen], sample.labels, tested)
@@ -279,19 +282,20 @@ def _primal_form(
     else:
         rows = _standardise(ridge, sample, shift + offset, gains)
         kernel = _assemble(_tile_products(_tiles_of(rows, axis=0), axis=1))
-        scores = _kernel_scores(ridge, kernel, sample.labels, folds, penalties)
+        scores = _kernel_scores(ridge, kernel, sample, folds, penalties)
     return scores, fit, jnp.isfinite(variance).all()
 
 
 def _dual_form(
     ridge: Ridge, blocks: Sequence[Block], sample: Block, folds: Folds, penalties: jax.Array
 ) -> tuple[jax.Array, Any, jax.Array]:
-    real = jnp.concatenate([block.real for block in blocks])
-    labels, shift = jnp.concatenate([block.labels for block in blocks]), _shift(blocks[0])
+    everyone = jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(_without_features, blocks))
+    shift = _shift(blocks[0])
 
     def moment(power: int) -> jax.Array:
-        parts = (jnp.where(b.real[:, None], b.features - shift, 0) ** power for b in blocks)
-        return sum(part.sum(axis=0).astype(float) for part in parts) / real.sum()
+        parts = (_weigh(b, (b.features - shift) ** power) for b in blocks)
+        total = _weigh(everyone, everyone.real[:, None]).sum()
+        return sum(part.sum(axis=0).astype(float) for part in parts) / total
 
     offset = moment(1)
     variance = moment(2) - jnp.square(offset)
@@ -302,27 +306,28 @@ def _dual_form(
     kernel = _assemble(_tile_products(rows, axis=1))
 
     def fit(penalty: jax.Array) -> tuple[jax.Array, jax.Array]:
-        (duals,), (intercept,) = _kernel_fit(ridge, kernel, labels, real, penalty[None])
+        (duals,), (intercept,) = _kernel_fit(ridge, kernel, everyone, penalty[None])
         edges = np.cumsum([len(part) for part in rows])[:-1]
         parts = zip(jnp.split(duals.astype(kernel.dtype), edges), rows, strict=True)
         weights = gains[:, None] * sum(jnp.dot(d.T, x, precision="highest") for d, x in parts).T  # type: ignore[union-attr]
         return weights, intercept - mean @ weights
 
     size = len(folds.held_out)
-    scores = _kernel_scores(ridge, kernel[:size, :size], sample.labels, folds, penalties)
+    scores = _kernel_scores(ridge, kernel[:size, :size], sample, folds, penalties)
     return scores, fit, jnp.isfinite(variance).all()
 
 
 def _kernel_scores(
-    ridge: Ridge, kernel: jax.Array, labels: jax.Array, folds: Folds, penalties: jax.Array
+    ridge: Ridge, kernel: jax.Array, sample: Block, folds: Folds, penalties: jax.Array
 ) -> jax.Array:
     """Returns what a fit without each row's fold predicts for it, `[penalties, rows, classes]`."""
 
     def add_fold(scores: jax.Array, fold: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         number, rows = fold
         columns = kernel.at[rows].get(mode="clip")
-        part, part_labels = columns.at[:, rows].get(mode="clip"), labels.at[rows].get(mode="clip")
-        duals, intercepts = _kernel_fit(ridge, part, part_labels, rows < len(kernel), penalties)
+        block = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), _without_features(sample))
+        part, block = columns.at[:, rows].get(mode="clip"), block._replace(real=rows < len(kernel))
+        duals, intercepts = _kernel_fit(ridge, part, block, penalties)
         predicted = jnp.einsum("tn,ptc->pnc", columns.astype(float), duals) + intercepts[:, None]
         return jnp.where((folds.held_out == number)[:, None], predicted, scores), None
 
@@ -331,16 +336,22 @@ def _kernel_scores(
 
 
 def _kernel_fit(
-    ridge: Ridge, kernel: jax.Array, labels: jax.Array, real: jax.Array, penalties: jax.Array
+    ridge: Ridge, kernel: jax.Array, rows: Block, penalties: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Returns dual coefficients `[penalties, rows, classes]` and intercepts for the real rows.
 
     With `M = K + penalty I`, the intercept is `b = 1'M⁻¹Y / 1'M⁻¹1` and the coefficients are
     `M⁻¹(Y - b)`. They sum to zero, so adding 1 to `K` changes nothing, and it keeps the kernel of
-    centred features from being singular.
+    centred features from being singular. With weights, a row's penalty is divided by its weight.
     """
-    matrix = jnp.where(real[:, None] & real, kernel.astype(float) + 1, 0)
-    solved = _shifted_solves(matrix, real[:, None] * _targets(ridge, labels, float), penalties)
+    matrix = jnp.where(rows.real[:, None] & rows.real, kernel.astype(float) + 1, 0)
+    if rows.weights is not None:
+        roots = jnp.sqrt(rows.weights.astype(float))
+        matrix *= jnp.outer(roots, roots)
+    right = _weigh(rows, _targets(ridge, rows.labels, float), 0.5)
+    solved = _shifted_solves(matrix, right, penalties)
+    if rows.weights is not None:
+        solved = _weigh(rows, solved, 0.5)
     by_targets, by_ones = solved[..., :-1], solved[..., -1:]
     intercepts = by_targets.sum(axis=1) / by_ones.sum(axis=1)
     return by_targets - by_ones * intercepts[:, None], intercepts
@@ -395,6 +406,17 @@ def _targets(ridge: Ridge, labels: jax.Array, dtype: Any) -> jax.Array:
     return jnp.pad(one_hot, ((0, 0), (0, 1)), constant_values=1)
 
 
+def _weigh(block: Block, values: jax.Array, power: float = 1) -> jax.Array:
+    """Multiplies `values [..., rows, columns]` by the weights to a power, and padding by 0."""
+    if block.weights is not None:
+        values = values * block.weights[:, None].astype(jnp.result_type(values, "float32")) ** power
+    return jnp.where(block.real[:, None], values, 0)
+
+
+def _without_features(block: Block) -> Block:
+    return block._replace(features=None)  # type: ignore[arg-type]
+
+
 def _first_rows(blocks: Sequence[Block], count: int) -> Block:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:count], *blocks)
 
@@ -403,7 +425,7 @@ def _gram_tiles(ridge: Ridge, first: Block, block: Block) -> Tiles:
     """Returns `Z'Z` for `Z = [X - shift, Y, 1]`, which holds every sum that a fit needs."""
     x = block.features.astype(ridge.product_dtype) - _shift(first)
     parts = [*_tiles_of(x, axis=1), _targets(ridge, block.labels, x.dtype)]
-    return _tile_products([jnp.where(block.real[:, None], part, 0).T for part in parts], axis=1)
+    return _tile_products([_weigh(block, part, 0.5).T for part in parts], axis=1)
 
 
 def _tiles_of(x: jax.Array, axis: int) -> list[jax.Array]:

@@ -169,3 +169,17 @@ def test_confidence_holds_on_new_examples_though_the_fit_is_perfect(monkeypatch,
     assert right[:400].all()
     assert right[400:].mean() < 0.9
     assert probabilities[400:].max(axis=1).mean() == pytest.approx(right[400:].mean(), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "shape", [(700, 25), (200, 70), (24, 80)], ids=["many rows", "many of both", "dual"]
+)
+@pytest.mark.usefixtures("small_limits")
+def test_weighted_rows_match_sklearn(shape):
+    (x, labels), rows = classes_apart(shape), np.arange(shape[0])
+    weights = np.random.default_rng(0).exponential(size=len(x))
+    member = Member(0, rows, rows[:0], rows % 3, weights=weights)
+    (result,) = train([member], 1, batch_of(labels=labels, x=x), (Solve("r", "x", 3, (30.0,)),))
+    logits = x.astype(float) @ result.state["r"]["kernel"] + result.state["r"]["bias"]
+    expected = Ridge(30.0).fit(x.astype(float), np.eye(3)[labels], weights).predict(x)
+    np.testing.assert_allclose(logits / logits.sum(axis=1).mean(), expected, atol=1e-4)
