@@ -242,11 +242,9 @@ def _schedule(chunk: Chunk, stage: Gradient, epochs: np.ndarray) -> Schedule:
             **{name: optional[name] for name in used},
         }
 
-    rows, on_devices = (
-        map(chunk.rows, ("train", "validation")),
-        chunk.placement.put([*map(values, chunk.members)]),
-    )
-    return Schedule(*rows, epochs=_put_epochs(chunk, epochs), **on_devices)
+    train, validation = chunk.rows("train"), chunk.rows("validation")
+    on_devices = chunk.placement.put([*map(values, chunk.members)])
+    return Schedule(train, validation, epochs=_put_epochs(chunk, epochs), **on_devices)
 
 
 def _optional_values(stage: Gradient, member: Member) -> dict[str, Any]:

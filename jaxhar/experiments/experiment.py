@@ -6,7 +6,7 @@ validation chose.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +60,7 @@ class Experiment:
     config: Config  # With its `auto` keys filled in, and a reduced budget stated in its note.
     reduced_budget: Sequence[str]  # See `Config.budget_cuts`.
     model_sources: Mapping[str, bytes]  # A user's code, as it was when the recipe was built.
-    training_code: bytes = b""  # Likewise the files that the keys `train.*` name.
+    training_code: bytes = field(default=b"", kw_only=True)  # Likewise for the keys `train.*`.
 
     @property
     def shape(self) -> Hashable:
@@ -118,7 +118,7 @@ def resolve(
     config = config.with_note(augmentation_note(config.train, recipe))
     execution, code = subset(Execution, config.train), training_code(config.train)
     return Experiment(
-        data, recipe, members, refits, execution, workdir, config, cuts, sources, code
+        data, recipe, members, refits, execution, workdir, config, cuts, sources, training_code=code
     )
 
 

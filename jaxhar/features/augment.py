@@ -76,7 +76,7 @@ def rotate(key: jax.Array, signal: Signal, amount: jax.Array) -> jax.Array:
     """
     axis_key, angle_key = jax.random.split(key)
     angle = jnp.deg2rad(amount) * jax.random.uniform(angle_key, minval=-1, maxval=1)
-    axes = {2: np.array([0, 0, 1], np.float32), 3: jax.random.normal(axis_key, (3,))}
+    axes = {2: jnp.array([0.0, 0.0, 1.0]), 3: jax.random.normal(axis_key, (3,))}
     centre = _body_centre(signal)
     x = signal.x - centre
     for size, axis in axes.items():
@@ -89,7 +89,7 @@ def rotate(key: jax.Array, signal: Signal, amount: jax.Array) -> jax.Array:
     return x + centre
 
 
-def _rotation_matrix(axis: jax.Array | np.ndarray, angle: jax.Array) -> jax.Array:
+def _rotation_matrix(axis: jax.Array, angle: jax.Array) -> jax.Array:
     """Rodrigues' formula."""
     unit, identity = axis / jnp.linalg.norm(axis), np.eye(3, dtype=np.float32)
     along = unit[:, None] * unit

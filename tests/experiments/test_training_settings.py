@@ -24,7 +24,8 @@ from tests.experiments.test_estimator import NEW, PEOPLE, X, Y, small
 
 FUNCTIONS = """
 import optax
-def loss(logits, labels): return 100 + optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+def loss(logits, labels):
+    return 100 + optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 def optimizer(rate): return optax.sgd(rate, momentum=0.5)
 def schedule(rate, steps): return optax.piecewise_constant_schedule(rate, {steps // 2: 0.25})
 def shift(key, x, amount): return x + amount
@@ -135,7 +136,7 @@ def test_the_classifier_takes_a_module_and_functions(tmp_path):
     model = clone(HARClassifier(Net(1), validation_fraction=0, **settings)).set_params(width=4)
     model.set_params(callback=reports.append).fit(X, Y, sample_weight=np.where(Y == "sit", 0, 1))
     assert model.classes_.tolist() == ["run", "walk"]
-    assert model.state_["network"]["params"]["module"]["Dense_1"]["kernel"].shape == (4, 2)
+    assert model.state_["network"]["params"]["module"]["Dense_0"]["kernel"].shape == (4, 2)
     assert len(reports) == 15
     assert pickle.loads(pickle.dumps(model)).score(NEW[Y != "sit"], Y[Y != "sit"]) == 1
     with pytest.raises(ValueError, match="Put the module in a file"):
