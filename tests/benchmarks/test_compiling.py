@@ -17,7 +17,7 @@ from jaxhar.models.registry import MODELS, build_recipe
 from jaxhar.models.stages import Training
 from jaxhar.models.task import Task
 
-SIGNAL = InputSpec(("a", "b"), (), None, 22, padded=False)
+SIGNAL = InputSpec(("a", "b"), (), None, 26, padded=False)
 JOINTS = [
     f"{side}_{joint}_{axis}"
     for side in ("left", "right")
@@ -34,7 +34,12 @@ SMALL = {
     "parnet": {"reservoir_units": 4},
     "drtn": {"weights": "random", "encoder_blocks": 1, "image_size": 32},
     "two_stream": {"filters": (4,)},
+    "inceptiontime": {"depth": 3},
+    "transformer": {"layers": 1},
+    "stgcn": {"filters": (64,), "blocks": 1},
+    "minirocket": {"features": 168},
 }
+INPUTS = {"two_stream": POSE_AND_VIDEO, "stgcn": {"pose": POSE_AND_VIDEO["pose"]}}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -44,7 +49,7 @@ def test_training_and_predicting_lower_for_cuda_and_tpu(name):
         assert not re.search("callback|geev", text)  # Neither would run on a TPU.
         lowered.add(jitted.__name__)
 
-    task = Task(POSE_AND_VIDEO if name == "two_stream" else {"x": SIGNAL}, ("p", "q"))
+    task = Task(INPUTS.get(name, {"x": SIGNAL}), ("p", "q"))
     recipe = build_recipe({"name": name, **SMALL.get(name, {})}, task, Training(epochs=1))
     windows, lowered = task.blank().take(np.zeros(24, int)), set()
     streams = dict(windows.streams)

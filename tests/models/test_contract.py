@@ -28,6 +28,14 @@ from tests.support import OWN_MODEL, assert_trees_close
 
 STEPS = 22
 TASK = Task({"x": InputSpec(("a", "b"), (), None, STEPS, padded=True)}, ("p", "q", "r"))
+JOINTS = tuple(
+    f"{side}_{joint}_{axis}"
+    for side in ("left", "right")
+    for joint in ("shoulder", "elbow", "hip", "knee")
+    for axis in "xy"
+)
+# What these models need of their input, beyond `TASK`.
+NEEDS = {"stgcn": {"channels": JOINTS}, "tinyhar": {"length": 30}}
 TRAINING = Training(epochs=12, batch_size=10, learning_rate=0.02)
 LABELS = np.arange(36) % 3
 MEMBERS = [
@@ -36,11 +44,20 @@ MEMBERS = [
 ]
 
 
-def clips(padding=0.0):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(36, STEPS, 2)) + 2 * np.array([[1, 0], [0, 1], [-1, -1]])[LABELS, None]
-    lengths = rng.integers(9, STEPS + 1, 36).astype(np.int32)
-    x[np.arange(STEPS) >= lengths[:, None]] = padding
+def task_for(name):
+    return Task({"x": replace(TASK.inputs["x"], **NEEDS.get(name, {}))}, TASK.classes, centre=False)
+
+
+def clips(padding=0.0, name=None):
+    """The classes differ in level, or for MiniRocket, which ignores levels, in frequency."""
+    rng, spec = np.random.default_rng(0), task_for(name).inputs["x"]
+    steps, channels = spec.length, len(spec.channels)
+    signal = np.tile([[1, 0], [0, 1], [-1, -1]], channels // 2)[LABELS, None]
+    if name == "minirocket":
+        signal = 2 * signal * np.sin(np.arange(steps)[:, None] * 2.0 ** (LABELS[:, None, None] - 1))
+    x = rng.normal(size=(36, steps, channels)) + 2 * signal
+    lengths = rng.integers(9, steps + 1, 36).astype(np.int32)
+    x[np.arange(steps) >= lengths[:, None]] = padding
     return Windows({"x": x.astype(np.float32)}, {"x": lengths})
 
 
@@ -50,17 +67,23 @@ def small(name):
     }
     special = {"cbam": {"parts": 2, "dropout": 0.1}, "ahdan": {"cnn_epochs": 2}}
     special |= {"drtn": {"weights": "random", "encoder_blocks": 1}}
+    special |= {"transformer": {"layers": 1}, "deepconvlstm": {"layers": 1, "dropout": 0.1}}
+    special |= {"inceptiontime": {"depth": 3}, "stgcn": {"filters": (8,), "blocks": 1}}
     return {"name": name, **sizes, **special.get(name, {})}
 
 
 def fit(name, members, devices=1, padding=0.0, chunk=1, epochs=TRAINING.epochs, masked=False):
     wider = {key: 11 + at for at, key in enumerate(width_settings(name)) if masked}
-    recipe = build_recipe(small(name) | wider, TASK, TRAINING)
-    hyper = separate(build_recipe(small(name), TASK, replace(TRAINING, epochs=epochs)))[1]
+    recipe = build_recipe(small(name) | wider, task_for(name), TRAINING)
+    hyper = separate(build_recipe(small(name), task_for(name), replace(TRAINING, epochs=epochs)))[1]
     members = [replace(member, hyper=hyper) for member in members]
-    data, devices = as_batch(clips(padding), LABELS), jax.devices("cpu")[:devices]
+    data, devices = as_batch(clips(padding, name), LABELS), jax.devices("cpu")[:devices]
     results = train_population(recipe, data, members, Execution(chunk), devices=devices)
-    return [Model(small(name), TASK, recipe, result.state) for result in results]
+    return [Model(small(name), task_for(name), recipe, result.state) for result in results]
+
+
+def predict(model, padding=0.0):
+    return model.predict_proba(clips(padding, model.settings["name"]))
 
 
 @pytest.fixture(scope="module", params=[*MODELS, OWN_MODEL], ids=lambda name: Path(name).stem)
@@ -69,7 +92,7 @@ def model(request, shallow_mobilenet):
 
 
 def test_it_gives_probabilities_and_learns_a_tiny_set(model):
-    probabilities = model.predict_proba(clips())
+    probabilities = predict(model)
     assert probabilities.shape == (36, 3)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
     assert np.mean(probabilities.argmax(axis=1) == LABELS) > 0.9
@@ -78,22 +101,20 @@ def test_it_gives_probabilities_and_learns_a_tiny_set(model):
 def test_padding_changes_nothing(model):
     (again, _) = fit(model.settings["name"], MEMBERS, padding=1e6, chunk=2)
     assert_trees_close(again.state, model.state, atol=0)
-    np.testing.assert_array_equal(model.predict_proba(clips(1e6)), model.predict_proba(clips()))
+    np.testing.assert_array_equal(predict(model, 1e6), predict(model))
 
 
 def test_a_member_equals_itself_alone_and_masked_in_a_wider_model(model):
     together = fit(model.settings["name"], MEMBERS, chunk=2, epochs=2)[1]
     (alone,) = fit(model.settings["name"], MEMBERS[1:], epochs=2, masked=True)
-    np.testing.assert_allclose(
-        together.predict_proba(clips()), alone.predict_proba(clips()), atol=1e-3
-    )
+    np.testing.assert_allclose(predict(together), predict(alone), atol=1e-3)
 
 
 def test_it_saves_and_loads(model, tmp_path):
     save_models(tmp_path / "model", {0: model}, model_sources(model.settings["name"]))
     loaded = load_model(tmp_path / "model")
-    assert loaded.task == TASK
-    np.testing.assert_array_equal(loaded.predict_proba(clips()), model.predict_proba(clips()))
+    assert loaded.task == model.task
+    np.testing.assert_array_equal(predict(loaded), predict(model))
 
 
 def test_plain_flax_batch_norm_and_dropout_do_not_depend_on_the_devices():
@@ -138,7 +159,18 @@ def test_the_papers_models_have_the_sizes_worked_out_by_hand():
         assert weights("cbam", 128, 9, 6, attention=attention) == plain + extra
 
 
-@pytest.mark.parametrize(("name", "fewest"), [("cnn", 6), ("cbam", 44)])
+def test_the_usual_baselines_have_the_sizes_of_other_implementations():
+    """Counted in the authors' code, and in WHAR Arena's. PyTorch's LSTM has a second bias."""
+    assert weights("tinyhar", 128, 9, 6) == 29_828 - 4 * 40
+    assert weights("deepconvlstm", 128, 9, 6) == 556_358 - 2 * 4 * 128
+    assert weights("transformer", 128, 9, 6) == 103_302  # With `TransformerEncoderLayer`.
+    modules = 71 * 32 + 5 * (2 * 128 + 70 * 32) * 32  # By hand, for one channel.
+    assert weights("inceptiontime", 128, 1, 2) == modules + 129 * 128 + 8 * 256 + 129 * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "fewest"), [("cnn", 6), ("cbam", 44), ("deepconvlstm", 17), ("tinyhar", 25)]
+)
 def test_a_window_too_short_for_the_convolutions_is_refused(name, fewest):
     assert weights(name, fewest, 2, 3)
     with pytest.raises(UserError, match=f"needs {fewest} samples"):

@@ -64,6 +64,10 @@ POSES = FILMS | {"data.streams": "pose"}
 SETTINGS = {
     "ahdan": {"cnn_epochs": 2},
     "cbam": {"parts": 2},
+    "inceptiontime": {"depth": 3},
+    "minirocket": {"features": 420},
+    "stgcn": {"filters": (4, 6), "blocks": 1},
+    "transformer": {"heads": 2, "layers": 2},
     "drtn": {"weights": "mobilenet.safetensors", "image_size": 40, "hop": 4, "heads": 2},
 }
 
@@ -81,6 +85,8 @@ def cases():
     """Every model on padded clips, and then inputs and settings that reach other code paths."""
     plain = {"relu": True, "attention": "spatial"}
     return {name: CLIPS | tiny(name) for name in MODELS} | {
+        "stgcn": POSES | tiny("stgcn"),
+        "tinyhar": WAVES | {"data.window": 36, "data.stride": 6} | tiny("tinyhar"),
         "own file": CLIPS | tiny("mine.py"),
         "cbam with relu on windows": WAVES | tiny("cbam", **plain),
         "parnet on skeleton windows": POSES
