@@ -106,7 +106,7 @@ def learning_rates(training: Training, steps_per_epoch: int) -> np.ndarray:
     steps = training.epochs * steps_per_epoch
     warmup = min(round(training.warmup * steps), steps - 1)
     factory = SCHEDULES.get(training.schedule, training.schedule)  # type: ignore[arg-type]
-    schedule = jax.vmap(factory(training.learning_rate, steps - warmup))  # type: ignore[operator]
+    schedule = jax.vmap(factory(training.learning_rate, steps - warmup))
     blocks = np.arange(0, steps, _SCHEDULE_BLOCK)[:, None] + np.arange(_SCHEDULE_BLOCK)
     with on_host():
         rates = np.concatenate([schedule(block) for block in blocks])[: steps - warmup]

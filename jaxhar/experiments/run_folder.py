@@ -34,6 +34,7 @@ from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment
 from jaxhar.experiments.metrics import COLUMNS
+from jaxhar.experiments.training_settings import change_paths
 from jaxhar.inference.model import saved_settings
 from jaxhar.inference.predictor import load
 from jaxhar.models.custom import MODEL_FILE
@@ -145,6 +146,8 @@ class RunFolder(StoredRun):
         if stored["model_digest"] not in (wanted["model_digest"], main_file):
             model = experiment.config.model["name"]
             raise self._holds_other_run(f"of {model} from before an edit to it or to its imports")
+        if stored.get("training_digest", "") != wanted["training_digest"]:
+            raise self._holds_other_run("from before an edit to a file that a key train.* names")
         if not self.was_trained_on(experiment.data.examples, experiment.config):
             name = stored["data"]["path"] or stored["data"]["name"]
             raise self._holds_other_run(f"on other data: {name}, as it was read at that time")
@@ -231,6 +234,7 @@ class RunFolder(StoredRun):
 def result_settings(flat: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the config values that affect a member's result, with paths cut to their names."""
     names = {key: short_name(flat[key]) for key in ("model.name", "data.source")}
+    names |= change_paths(flat, lambda path: path.name)
     return {key: value for key, value in flat.items() if key not in _CHANGEABLE_KEYS} | names
 
 
@@ -292,6 +296,7 @@ def _identity(experiment: Experiment) -> dict[str, Any]:
         "config_digest": _config_digest(experiment.config.flat()),
         "split_digest": _rows_digest(parts),
         "test_digest": _rows_digest([split.test for split in splits]),
+        "training_digest": digest([experiment.training_code]) if experiment.training_code else "",
         "model_digest": digest([code]) if code else "",
     } | ({"generator_digest": digest([generator])} if generator else {})
 

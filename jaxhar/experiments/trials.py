@@ -38,6 +38,7 @@ from jaxhar.experiments.run_folder import (
     sampling_rates,
 )
 from jaxhar.experiments.training import train_deployed, train_experiments
+from jaxhar.experiments.training_settings import training_code
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import find_classifier, short_name
 from jaxhar.report.progress import cell_progress
@@ -86,7 +87,7 @@ def trial_name(config: Config, cache: DataCache) -> str:
     defaults = make_config({"model.name": model}).flat()
     changed = {key: v for key, v in result_settings(config.flat()).items() if v != defaults[key]}
     identity = json.dumps([short_name(model), data_id, changed], sort_keys=True).encode()
-    code = model_code(model_sources(model))
+    code = model_code(model_sources(model)) + training_code(config.train)
     return f"{short_name(model)}-{digest([identity, code, generator])[:10]}"
 
 

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.core.errors import UserError, listing
+from jaxhar.core.errors import UnsuitableModelError, listing
 from jaxhar.data.channels import AXES, Columns, joint_words
 from jaxhar.data.units import known_unit
 from jaxhar.data.windows import InputSpec
@@ -201,22 +201,22 @@ class Augmenter:
 
 
 def check_augmentation(name: str, inputs: Mapping[str, InputSpec], classes: Sequence[str]) -> None:
-    """Raises a `UserError` if this one of `AUGMENTATIONS` would do nothing or falsify labels."""
+    """Refuses one of `AUGMENTATIONS` that would do nothing on this data, or falsify its labels."""
     specs = [spec for spec in inputs.values() if not spec.frame_size]
     if name == "rotate" or name.startswith("mirror"):
         if not any(_geometry(spec).vectors for spec in specs):
             channels = listing(channel for spec in specs for channel in spec.channels)
-            raise UserError(
+            raise UnsuitableModelError(
                 f"train.augment: {name} needs vectors or joints, but none of the channels "
                 f"{channels} form one. Name the axes as in acc_x, acc_y, acc_z, or remove {name}."
             )
     elif all(spec.length == 1 for spec in specs):
-        raise UserError(
+        raise UnsuitableModelError(
             f"train.augment: {name} works over time, but each example is a single row. Remove it."
         )
     swapped = [classes[i] for i, other in enumerate(_opposites(classes)) if other != i]
     if name.startswith("mirror") and swapped:
-        raise UserError(
+        raise UnsuitableModelError(
             f"train.augment: {name} would turn the classes {listing(swapped)} into each other, "
             "and leave their labels wrong. Remove it."
         )
