@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -145,14 +145,13 @@ def with_rows(
 ) -> Member:
     """Returns the same member on other rows of `data`."""
     folds = None if member.folds is None else data.inner_folds(train)
-    weights = _row_weights(data, train, member.hyper)
+    weights = row_weights(data, train, member.hyper.get(_CLASS_WEIGHTS))
     return replace(member, train=train, validation=validation, folds=folds, weights=weights)
 
 
-def _row_weights(data: PreparedData, rows: np.ndarray, hyper: Hyper) -> np.ndarray | None:
-    """Combines the examples' and the classes' weights, and scales them to a mean of 1."""
-    by_class = hyper.get(_CLASS_WEIGHTS)
-    if by_class is None and data.weights is None:
+def row_weights(data: PreparedData, rows: np.ndarray, by_class: Any) -> np.ndarray | None:
+    """Combines the examples' weights with the result of `class_weights`, to a mean of 1."""
+    if not by_class and data.weights is None:
         return None
     labels = data.labels[rows]
     weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
@@ -193,7 +192,8 @@ def _fold_member(data: PreparedData, fold: int, recipe: Recipe, hyper: Hyper) ->
     if not (needs_validation(recipe) or _has_stage(recipe, Gradient)):
         train, validation = data.non_test[fold], NO_ROWS
     folds = data.inner_folds(train) if _has_stage(recipe, Solve) else None
-    return Member(0, train, validation, folds, hyper, weights=_row_weights(data, train, hyper))
+    weights = row_weights(data, train, hyper.get(_CLASS_WEIGHTS))
+    return Member(0, train, validation, folds, hyper, weights=weights)
 
 
 def _wants_refit(config: Config, data: PreparedData, fold: int) -> bool:
