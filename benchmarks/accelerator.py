@@ -29,7 +29,7 @@ from jaxhar.core.files import write_json
 _RANDOM_MOBILENET = (("weights", "random"),)  # As much work as the real weights, with no download.
 _POPULATION = 64
 _POPULATION_LIMIT = 1.2  # A population's launches, over one member's.
-_TOLERANCE = 1e-2  # Between a probability from the device and from the CPU.
+_TOLERANCES = {"exact": 1e-2, "default": 5e-2}  # Between the device's probabilities and the CPU's.
 
 
 def _network(model: str, batch_size: int, **fields: Any) -> Workload:
@@ -188,12 +188,12 @@ def _check(keys: Sequence[str], folder: Path, faults: list[str]) -> str:
     cells = []
     for model, workload in {KEYS[key][0].model: KEYS[key][0] for key in keys}.items():
         small = replace(workload, windows=320, members=2)
-        difference = _stored(difference_from_cpu, small, folder / device().platform)["difference"]
-        cells.append([model, f"{difference:.1e}"])
-        if not difference <= _TOLERANCE:
+        differences = _stored(difference_from_cpu, small, folder / device().platform)
+        cells.append([model, *(f"{differences[name]:.1e}" for name in _TOLERANCES)])
+        if not all(differences[name] <= most for name, most in _TOLERANCES.items()):
             faults.append(f"{model} gives other probabilities than on the CPU.")
-    header = "model", f"largest difference in probability, {device().name} against the CPU"
-    return markdown_table(header, cells)
+    table = markdown_table(["model", *(f"{name} products" for name in _TOLERANCES)], cells)
+    return f"The largest difference in probability between {device().name} and the CPU.\n\n{table}"
 
 
 if __name__ == "__main__":

@@ -213,6 +213,10 @@ def difference_from_cpu(workload: Workload) -> dict[str, float]:
     """Trains on the default device and on the CPU, and compares their probabilities.
 
     It uses SGD, since Adam would magnify rounding and hide a gradient of the wrong size.
+
+    Returns:
+        The largest difference with "exact" float32 products, and with the device's "default" ones,
+        which round their inputs and are what a user gets.
     """
     from jaxhar.engine.runtime import host_device, start_jax
 
@@ -220,12 +224,14 @@ def difference_from_cpu(workload: Workload) -> dict[str, float]:
     recipe, data, members = workload.build(optimizer="sgd", learning_rate=0.01)
     windows = Windows({"signal": data.streams["signal"][:128]}, {})
 
-    def probabilities(mapping: backend.Backend, device: jax.Device) -> np.ndarray:
-        with backend.use(mapping), jax.default_matmul_precision("highest"):
+    def probabilities(mapping: backend.Backend, device: jax.Device, precision: str) -> np.ndarray:
+        with backend.use(mapping), jax.default_matmul_precision(precision):
             trained = train_population(recipe, data, members, devices=[device])
             models = (ModelOnDevices(recipe, each.state, devices=[device]) for each in trained)
             return np.stack([model.streams(windows)["logits"] for model in models])
 
-    expected = probabilities(backend.CPU, host_device())
-    actual = probabilities(backend.ACCELERATOR, jax.devices()[0])
-    return {"difference": float(np.abs(actual - expected).max())}
+    expected = probabilities(backend.CPU, host_device(), "highest")
+    return {
+        name: float(abs(probabilities(backend.ACCELERATOR, jax.devices()[0], p) - expected).max())
+        for name, p in {"exact": "highest", "default": "default"}.items()
+    }

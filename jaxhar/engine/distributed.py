@@ -75,8 +75,8 @@ def _join(settings: Mapping[str, Any]) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     configure_jax()
     jax.distributed.initialize(**settings)
+    start_jax()
     counts = [len(jax.local_devices(process)) for process in range(jax.process_count())]
-    start_jax()  # The devices exist by now, so a CPU stays one device.
     if jax.process_index():
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.stderr = sys.stdout

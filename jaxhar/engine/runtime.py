@@ -39,9 +39,9 @@ def configure_jax() -> None:
 
 @functools.cache
 def start_devices() -> None:
-    """Makes a CPU device for each core, unless the user has set a number or JAX has started."""
+    """Makes a CPU device for each core, unless a number is set or this is one process of a job."""
     configure_jax()
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or jax.distributed.is_initialized()
     if not chosen and "device_count" not in os.getenv("XLA_FLAGS", ""):
         try:
             jax.config.update("jax_num_cpu_devices", min(joblib.cpu_count(), _MAX_CPU_DEVICES))
