@@ -24,7 +24,7 @@ def finished(workdir):
     return len(list(workdir.glob("cells/*/metrics.json")))
 
 
-def test_shards_train_each_cell_once_and_the_plain_call_only_ranks(tmp_path, table):
+def test_shards_train_each_trial_once_and_the_plain_call_only_ranks(tmp_path, table):
     command = ["sweep", *train_flags(tmp_path, table, SMALL_ESN)[1:], "--grid=model.leak=.2,.5,1"]
     for shard, total in [("2/2", 1), ("2/2", 1), ("1/2", 3)]:
         dispatch([*command, "--shard", shard])
