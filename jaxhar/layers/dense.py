@@ -123,8 +123,7 @@ class Conv(Layer):
     Attributes:
         features: The number of output channels.
         width: The number of time steps in the kernel.
-        padding: "valid" for none, "same" for one output for every `strides` inputs, or "causal" for
-            padding at the start only. Capitals work too.
+        padding: "valid" for none, or "same" for one output for every `strides` inputs.
         strides: The number of time steps from one output to the next.
         kernel_dilation: The number of time steps from one tap of the kernel to the next.
         use_bias: Whether to add a bias.
@@ -151,8 +150,13 @@ class Conv(Layer):
         bias = make_param(self, "bias", self.bias_init, self.features) if self.use_bias else None
         x, kernel, bias = promote_dtype(x, kernel, bias, dtype=self.dtype)
         span = dilation * (width - 1) + 1
-        if any(edges := _time_padding(self.padding, x.shape[-2], span, stride)):
-            x = jnp.pad(x, [*[(0, 0)] * (x.ndim - 2), edges, (0, 0)])
+        # Release 0.1 read every other value as "valid", and its stored models must predict as then.
+        may_be_stored = not self.is_initializing() and stride == dilation == 1
+        if self.padding not in ("valid", "same") and not may_be_stored:
+            raise ValueError(f"Conv's padding is {self.padding!r}. Write 'valid' or 'same'.")
+        if self.padding == "same":
+            total = max(0, (x.shape[-2] - 1) // stride * stride + span - x.shape[-2])
+            x = jnp.pad(x, [*[(0, 0)] * (x.ndim - 2), (total // 2, total - total // 2), (0, 0)])
         if (starts := x.shape[-2] - span + 1) < 1:
             raise ValueError(
                 f"Conv's kernel spans {span} time steps, but its input has {x.shape[-2]}. Use a "
@@ -171,15 +175,6 @@ def _positive_size(name: str, value: int | Sequence[int]) -> int:
     if len(sizes) != 1 or sizes[0] < 1:
         raise ValueError(f"Conv's {name} is {value}, but must be one whole number above 0.")
     return int(sizes[0])
-
-
-def _time_padding(padding: str, steps: int, span: int, stride: int) -> tuple[int, int]:
-    """The number of zeros before and after `steps` time steps."""
-    total = max(0, (steps - 1) // stride * stride + span - steps)
-    edges = {"valid": (0, 0), "same": (total // 2, total - total // 2), "causal": (span - 1, 0)}
-    if (name := str(padding).lower()) not in edges:
-        raise ValueError(f"Conv's padding is {padding!r}. Choose from {', '.join(edges)}.")
-    return edges[name]
 
 
 def affine(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:

@@ -30,13 +30,14 @@ def test_conv_matches_scipy(width, padding, pad):
         )
 
 
-@pytest.mark.parametrize("padding", ["VALID", "SAME", "CAUSAL"])
+@pytest.mark.parametrize("padding", ["valid", "same"])
 @pytest.mark.parametrize(
     ("width", "strides", "dilation"), [(3, 2, 1), (4, 3, 2), ((2,), (1,), (3,)), (1, 5, 1)]
 )
 def test_conv_and_its_gradients_match_flax(width, strides, dilation, padding):
-    options = {"padding": padding, "strides": strides, "kernel_dilation": dilation}
-    ours, flax = Conv(2, width, **options), nn.Conv(2, width, **options)
+    options = {"strides": strides, "kernel_dilation": dilation}
+    ours = Conv(2, width, padding, **options)
+    flax = nn.Conv(2, width, padding=padding.upper(), **options)
     shapes = jax.eval_shape(flax.init, KEY, X)
     variables = jax.tree.map(lambda leaf: np.float32(RNG.normal(size=leaf.shape)), shapes)
 
@@ -51,7 +52,7 @@ def test_conv_and_its_gradients_match_flax(width, strides, dilation, padding):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (Conv(2, 3, "full"), "Choose from valid, same, causal"),
+        (Conv(2, 3, "SAME"), "Write 'valid' or 'same'"),
         (Conv(2, 3, strides=0), "strides is 0"),
         (Conv(2, 4, kernel_dilation=3), "spans 10 time steps, but its input has 9"),
     ],
@@ -59,6 +60,12 @@ def test_conv_and_its_gradients_match_flax(width, strides, dilation, padding):
 def test_conv_refuses_impossible_settings(layer, message):
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(layer.init, KEY, X)
+
+
+def test_weights_stored_with_another_padding_still_apply_without_any():
+    variables = {"params": {"kernel": RNG.normal(size=(3, 3, 2)), "bias": np.zeros(2)}}
+    stored, valid = (Conv(2, 3, padding).apply(variables, X) for padding in ("SAME", "valid"))
+    np.testing.assert_array_equal(stored, valid)
 
 
 def test_flax_initialisers_and_dtype_act_as_in_flax():
