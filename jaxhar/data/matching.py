@@ -79,7 +79,8 @@ def _seeds(
     if np.diff(offsets).max() < SEED_LENGTH:
         return
     sample = values[:: -(-values.size // _BLOCK_VALUES)].astype(float)
-    versions = chain([values], map(values.round, _coarse_decimals(values, offsets)))
+    rounded = (_rounded(values, decimals) for decimals in _coarse_decimals(values, offsets))
+    versions = chain([values], rounded)
     first, second = np.hstack([_candidates(version, offsets, sample) for version in versions])
     wanted = ~ignore(first, second)
     first, second = first[wanted], second[wanted]
@@ -95,13 +96,16 @@ def _seeds(
     yield from zip(first[order].tolist(), second[order].tolist(), strict=True)
 
 
-@np.errstate(over="ignore")
+def _rounded(values: np.ndarray, decimals: int) -> np.ndarray:
+    return values.clip(-1e30, 1e30).round(decimals)  # Larger values would overflow.
+
+
 def _coarse_decimals(values: np.ndarray, offsets: np.ndarray) -> list[int]:
     """Returns the small numbers of decimals that some recordings have, while others have more."""
     rows = np.linspace(offsets[:-1], offsets[1:] - 1, SEED_LENGTH, axis=1).astype(int)
     sample = values[rows]
     too_few = [
-        (sample.round(d) != sample).any(axis=(1, 2)) for d in range(_MAX_COARSE_DECIMALS + 1)
+        (_rounded(sample, d) != sample).any(axis=(1, 2)) for d in range(_MAX_COARSE_DECIMALS + 1)
     ]
     return np.unique(np.sum(too_few, axis=0))[:-1].tolist()
 

@@ -97,10 +97,10 @@ def fit_restorer(powers: np.ndarray, scale: np.ndarray, steps: int, rate_ratio: 
     """Fits the regression for one recorded rate.
 
     Args:
-      powers: The `log_powers` of the training windows, after they were divided by `scale`.
-      scale: Each channel's standard deviation, `[channels]`.
-      steps: The number of samples in a window.
-      rate_ratio: The recorded rate over the model's.
+        powers: The `log_powers` of the training windows, after they were divided by `scale`.
+        scale: Each channel's standard deviation, `[channels]`.
+        steps: The number of samples in a window.
+        rate_ratio: The recorded rate over the model's.
     """
     low = int((_band_edges(steps)[1:] - 1 <= _PASSBAND * rate_ratio * steps / 2).sum())
     mean = powers.mean(axis=0, dtype=float)

@@ -49,14 +49,14 @@ def read_for_model(
     """Reads new files as the model's training files were read, as far as that fits them.
 
     Args:
-      path: A file, folder or zip.
-      task: The model's inputs and classes.
-      metadata: How the training files were read.
-      settings: The user's read options, which take precedence over the saved ones.
-      labels: A separate file of labels, if there is one.
+        path: A file, folder or zip.
+        task: The model's inputs and classes.
+        metadata: How the training files were read.
+        settings: The user's read options, which take precedence over the saved ones.
+        labels: A separate file of labels, if there is one.
 
     Returns:
-      The recordings, in the model's streams, channels, units and rates.
+        The recordings, in the model's streams, channels, units and rates.
     """
     for given in filter(None, (path, labels)):
         if not given.exists():

@@ -29,13 +29,13 @@ class ModelMetadata:
     """What predicting on new files needs to know about a member's training.
 
     Attributes:
-      source: The data source that read the training files, such as "table".
-      read_options: The fields of the `ReadOptions` with which it read them. A model of an
-        earlier release lacks those that were added since.
-      notes: Notes to show beside any score, such as that the data was simulated.
-      people: The people who trained or validated the member.
-      window_spec: How the training examples were cut.
-      profile: Statistics of a sample of the training windows.
+        source: The data source that read the training files, such as "table".
+        read_options: The fields of the `ReadOptions` with which it read them. A model of an earlier
+            release lacks those that were added since.
+        notes: Notes to show beside any score, such as that the data was simulated.
+        people: The people who trained or validated the member.
+        window_spec: How the training examples were cut.
+        profile: Statistics of a sample of the training windows.
     """
 
     source: str
@@ -52,10 +52,10 @@ def fit_profile(
     """Summarises training windows.
 
     Args:
-      inputs: The model's input streams.
-      windows: A sample of the training windows.
-      groups: Each window's group, `[windows]`. Groups are held out in turn to set the limit.
-      people: Whether the groups are people, as opposed to recordings of one person.
+        inputs: The model's input streams.
+        windows: A sample of the training windows.
+        groups: Each window's group, `[windows]`. Groups are held out in turn to set the limit.
+        people: Whether the groups are people, as opposed to recordings of one person.
     """
     profile = fit_statistics(inputs, windows, groups, people)
     return TrainingProfile(inputs, {**profile.arrays, **fit_correlations(profile, windows)})

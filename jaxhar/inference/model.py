@@ -40,10 +40,10 @@ class Model:
     """One trained member of a run.
 
     Attributes:
-      settings: The `model` section of the config.
-      task: The input streams and the classes.
-      recipe: The stages that turn raw windows into logits.
-      state: The fitted weights and statistics of each stage, by its name.
+        settings: The `model` section of the config.
+        task: The input streams and the classes.
+        recipe: The stages that turn raw windows into logits.
+        state: The fitted weights and statistics of each stage, by its name.
     """
 
     settings: Mapping[str, Any]
@@ -55,10 +55,10 @@ class Model:
         """Classifies windows.
 
         Args:
-          windows: Raw examples in the channels, units and rates of `task.inputs`.
+            windows: Raw examples in the channels, units and rates of `task.inputs`.
 
         Returns:
-          Probabilities `[examples, classes]`, in the order of `task.classes`.
+            Probabilities `[examples, classes]`, in the order of `task.classes`.
         """
         return predict_windows(self.recipe, self.state, windows)
 
@@ -74,8 +74,8 @@ def check_finite(
     """Raises a `UserError` if the model gave NaN or infinity for any example.
 
     Args:
-      probabilities: The model's output, `[examples, classes]`.
-      describe: Names an example in the message, given its row.
+        probabilities: The model's output, `[examples, classes]`.
+        describe: Names an example in the message, given its row.
     """
     if len(rows := np.flatnonzero(non_finite_rows(probabilities))):
         raise UserError(
@@ -98,10 +98,10 @@ def save_models(
     """Writes the members of one run into a folder, replacing it in one step.
 
     Args:
-      folder: The folder to write, usually `model/` in a run folder.
-      models: The members, by their number or `DEPLOYED`.
-      sources: The user's code, as `model_sources` returns it. It is empty for a built-in model.
-      files: The content of further files to store, by name.
+        folder: The folder to write, usually `model/` in a run folder.
+        models: The members, by their number or `DEPLOYED`.
+        sources: The user's code, as `model_sources` returns it. It is empty for a built-in model.
+        files: The content of further files to store, by name.
     """
     first = next(iter(models.values()))
     description = {
@@ -136,14 +136,14 @@ def load_model(folder: Path, member: int | None = None) -> Model:
     """Loads one member of a saved model.
 
     Args:
-      folder: The saved model, which is `model/` in a run folder.
-      member: The member's number. The default is the deployed member, or else the first.
+        folder: The saved model, which is `model/` in a run folder.
+        member: The member's number. The default is the deployed member, or else the first.
 
     Returns:
-      The model, with its weights on the host.
+        The model, with its weights on the host.
 
     Raises:
-      UserError: If there is no such member, or a file is missing or damaged.
+        UserError: If there is no such member, or a file is missing or damaged.
     """
     files, weights = ModelFiles(folder), _weights_file(resolve_member(folder, member))
     with reporting_damage(folder / MODEL_JSON):

@@ -137,13 +137,13 @@ def channel_statistics(x: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Describes each channel of each window by four numbers.
 
     Args:
-      x: `[windows, time, channels]`, with each channel divided by its deviation in training.
-      mask: `[windows, time]`, false at padding.
+        x: `[windows, time, channels]`, with each channel divided by its deviation in training.
+        mask: `[windows, time]`, false at padding.
 
     Returns:
-      `[windows, channels, 4]`: the mean; the log of the standard deviation; the roughness, which
-      is the log ratio of the first differences' size to that deviation, and is high for noise; and
-      the fraction of samples at an extreme, which is high for a dead or saturated sensor.
+        `[windows, channels, 4]`: the mean; the log of the standard deviation; the roughness, which
+        is the log ratio of the first differences' size to that deviation, and is high for noise;
+        and the fraction of samples at an extreme, which is high for a dead or saturated sensor.
     """
     x, mask = np.ascontiguousarray(x.swapaxes(1, 2)), mask[:, None]
     count = mask.sum(axis=2, dtype=np.float32)

@@ -224,12 +224,12 @@ class Realigner:
     """Fills in the `Alignment` of a data set's windows, one recording at a time.
 
     Args:
-      searches: One for each of the model's `Imu`s.
-      gravity: For each of them, its measurements in all the windows.
-      pieces: `[windows]`, the number of the unbroken recording that each window is from.
-      cut: Returns the windows at given rows.
-      classify: Returns the model's probabilities for windows.
-      use_confidence: Whether the model's confidence falls on unfamiliar input.
+        searches: One for each of the model's `Imu`s.
+        gravity: For each of them, its measurements in all the windows.
+        pieces: `[windows]`, the number of the unbroken recording that each window is from.
+        cut: Returns the windows at given rows.
+        classify: Returns the model's probabilities for windows.
+        use_confidence: Whether the model's confidence falls on unfamiliar input.
     """
 
     def __init__(

@@ -48,15 +48,15 @@ def load(run: str | os.PathLike[str], member: int | None = None) -> "Predictor":
     """Loads a trained model.
 
     Args:
-      run: A run folder, or the folder `model` inside one.
-      member: The number of the member to load. The default is the deployed member if the run has
-        one, and otherwise the first.
+        run: A run folder, or the folder `model` inside one.
+        member: The number of the member to load. The default is the deployed member if the run has
+            one, and otherwise the first.
 
     Returns:
-      A `Predictor`, which classifies arrays, files and live samples.
+        A `Predictor`, which classifies arrays, files and live samples.
 
     Raises:
-      UserError: If the folder holds no model or no such member, or a file is damaged.
+        UserError: If the folder holds no model or no such member, or a file is damaged.
     """
     folder = model_folder(user_path(run))
     model, resolved = load_model(folder, member), resolve_member(folder, member)
@@ -67,16 +67,16 @@ class Predictor:
     """A trained model that takes raw samples.
 
     Attributes:
-      classes: The names of the classes, in the order of the probabilities.
-      inputs: The channels, units, rate and length of each input stream, by its name.
-      channels: The channel names of the first stream.
-      units: Their units, with "" for one that is not known.
-      rate: The first stream's rate in Hz, or None if the training data had none.
-      window: The samples in a window. For a model of whole clips, those in the median clip.
-      stride: The samples between windows in training.
-      whole_clips: Whether the model was trained on whole clips, as opposed to windows.
-      unknown: The label that a timeline gives where the model has no answer.
-      member: The member's number, or "deployed".
+        classes: The names of the classes, in the order of the probabilities.
+        inputs: The channels, units, rate and length of each input stream, by its name.
+        channels: The channel names of the first stream.
+        units: Their units, with "" for one that is not known.
+        rate: The first stream's rate in Hz, or None if the training data had none.
+        window: The samples in a window. For a model of whole clips, those in the median clip.
+        stride: The samples between windows in training.
+        whole_clips: Whether the model was trained on whole clips, as opposed to windows.
+        unknown: The label that a timeline gives where the model has no answer.
+        member: The member's number, or "deployed".
     """
 
     def __init__(self, model: Model, metadata: ModelMetadata, member: int | str) -> None:
@@ -98,7 +98,7 @@ class Predictor:
         """Names the most likely class of each example. The arguments are those of `predict_proba`.
 
         Returns:
-          Class names, `[examples]`.
+            Class names, `[examples]`.
         """
         probabilities = self.predict_proba(x, channels=channels, units=units, rate=rate)
         return np.array(self.classes)[probabilities.argmax(axis=1)]
@@ -109,17 +109,17 @@ class Predictor:
         """Computes the probability of each class.
 
         Args:
-          x: Windows `[examples, time, channels]`; a list of clips `[time, channels]`; or one
-            recording `[time, channels]`, along which a window slides by `stride`. A model of
-            several streams takes a dict of these, with video as uint8
-            `[examples, frames, size, size, 3]`.
-          channels: The names of the columns of `x`, if they are not the model's `channels`.
-          units: Their units, if they are not the model's: one for each quantity or each channel.
-          rate: The rate of `x` in Hz, if it is not the model's. A data frame's times give it too.
-            For several streams, each of these three may be a dict.
+            x: Windows `[examples, time, channels]`; a list of clips `[time, channels]`; or one
+                recording `[time, channels]`, along which a window slides by `stride`. A model of
+                several streams takes a dict of these, with video as uint8
+                `[examples, frames, size, size, 3]`.
+            channels: The names of the columns of `x`, if they are not the model's `channels`.
+            units: Their units, if they are not the model's: one for each quantity or each channel.
+            rate: The rate of `x` in Hz, if it is not the model's. A data frame's times give it too.
+                For several streams, each of these three may be a dict.
 
         Returns:
-          Probabilities `[examples, classes]`, in the order of `classes`.
+            Probabilities `[examples, classes]`, in the order of `classes`.
         """
         streams, readers = self._prepare_arrays(x, channels, units, rate, allow_gaps=True)
         restore = self._bandwidth_restorer(readers)
@@ -137,15 +137,15 @@ class Predictor:
         """Says which activity happened when, as the command `predict` does.
 
         Args:
-          source: The path of a file, folder or zip; a data frame, which is read as a file is; or
-            one recording `[time, channels]`.
-          **settings: `min_confidence`, `smoothing`, `stride` and `any_scale`, which are the
-            command's flags. With a path or a data frame, also `labels` and any `data.` key that
-            says how to read files, such as `pattern`. With an array, also `channels`, `units` and
-            `rate`.
+            source: The path of a file, folder or zip; a data frame, which is read as a file is; or
+                one recording `[time, channels]`.
+            **settings: `min_confidence`, `smoothing`, `stride` and `any_scale`, which are the
+                command's flags. With a path or a data frame, also `labels` and any `data.` key that
+                says how to read files, such as `pattern`. With an array, also `channels`, `units`
+                and `rate`.
 
         Returns:
-          Rows of `start, end, label, confidence, recording` that cover each recording.
+            Rows of `start, end, label, confidence, recording` that cover each recording.
         """
         return [row for found in self.timelines(source, **settings) for row in found.segments]
 
@@ -186,13 +186,13 @@ class Predictor:
         """Starts classifying live samples.
 
         Args:
-          channels: As in `predict_proba`.
-          units: As in `predict_proba`.
-          rate: As in `predict_proba`.
-          stride: The samples between windows, at the model's rate. The default is `stride`.
+            channels: As in `predict_proba`.
+            units: As in `predict_proba`.
+            rate: As in `predict_proba`.
+            stride: The samples between windows, at the model's rate. The default is `stride`.
 
         Returns:
-          A stream whose `push(samples)` returns a result for each window that they complete.
+            A stream whose `push(samples)` returns a result for each window that they complete.
         """
         self._refuse_video("cannot classify live samples")
         check_stride(stride)

@@ -45,10 +45,10 @@ class TimelineMaker:
     """Makes timelines with one model.
 
     Args:
-      model: The model.
-      metadata: What the model knows about its training data.
-      imus: Its inertial sensors, from `find_imus`.
-      on_devices: The same model, ready to run.
+        model: The model.
+        metadata: What the model knows about its training data.
+        imus: Its inertial sensors, from `find_imus`.
+        on_devices: The same model, ready to run.
     """
 
     def __init__(

@@ -23,11 +23,12 @@ class TimelineOptions:
     """What a user may set about a timeline.
 
     Attributes:
-      min_confidence: Below this probability the label is `unknown`. The default is a fifth of the
-        way from chance to 1.
-      smoothing: The cost of a change of label, as a multiple of the usual cost. 0 is no smoothing.
-      stride: Samples between windows, at the model's rate. The default is half a window.
-      any_scale: Whether to accept values that look as if they were in another unit.
+        min_confidence: Below this probability the label is `unknown`. The default is a fifth of the
+            way from chance to 1.
+        smoothing: The cost of a change of label, as a multiple of the usual cost. 0 is no
+            smoothing.
+        stride: Samples between windows, at the model's rate. The default is half a window.
+        any_scale: Whether to accept values that look as if they were in another unit.
     """
 
     min_confidence: float | None = None
@@ -81,12 +82,12 @@ def smooth(
     No training window spans a change of activity, so we ignore the windows that do.
 
     Args:
-      predictions: The model's output along the recording.
-      values: The recording, `[time, channels]`, in which changes of activity are located.
-      options: The least confidence and the amount of smoothing.
+        predictions: The model's output along the recording.
+        values: The recording, `[time, channels]`, in which changes of activity are located.
+        options: The least confidence and the amount of smoothing.
 
     Returns:
-      Stretches that cover the whole recording.
+        Stretches that cover the whole recording.
     """
     spans, classes = predictions.spans, predictions.probabilities.shape[1]
     window, threshold = int(spans[0, 1] - spans[0, 0]), options.threshold(classes)

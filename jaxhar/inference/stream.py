@@ -20,13 +20,13 @@ class WindowResult(NamedTuple):
     """The model's answer for one window.
 
     Attributes:
-      start: Seconds from the first sample, or samples if there is no rate.
-      end: Likewise.
-      label: The most likely class.
-      confidence: Its probability.
-      probabilities: Those of all classes, `[classes]`.
-      familiar: False for input that is unlike the training data, or comes from a sensor that is
-        turned or lacks gravity. The label then means little.
+        start: Seconds from the first sample, or samples if there is no rate.
+        end: Likewise.
+        label: The most likely class.
+        confidence: Its probability.
+        probabilities: Those of all classes, `[classes]`.
+        familiar: False for input that is unlike the training data, or comes from a sensor that is
+            turned or lacks gravity. The label then means little.
     """
 
     start: float
@@ -41,7 +41,7 @@ class WindowStream:
     """Yields the windows that `predict_proba` would slide over all the samples pushed so far.
 
     Attributes:
-      problem: Why the latest window was not `familiar`, such as a turned sensor; otherwise "".
+        problem: Why the latest window was not `familiar`, such as a turned sensor; otherwise "".
     """
 
     def __init__(
@@ -69,11 +69,11 @@ class WindowStream:
         """Adds samples. If they are refused, the stream stays as it was.
 
         Args:
-          samples: `[time, channels]`, or one sample `[channels]`. A model of several streams takes
-            a dict of these, which need not have every stream.
+            samples: `[time, channels]`, or one sample `[channels]`. A model of several streams
+                takes a dict of these, which need not have every stream.
 
         Returns:
-          A result for each window that these samples complete, which may be none.
+            A result for each window that these samples complete, which may be none.
         """
         if self._finished:
             raise UserError("This stream has finished. Start another with stream().")
@@ -88,7 +88,7 @@ class WindowStream:
         """Ends the stream.
 
         Returns:
-          The results of any last windows that resampling was holding back.
+            The results of any last windows that resampling was holding back.
         """
         if not self._finished:
             for buffer in self._buffers.values():

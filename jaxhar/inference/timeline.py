@@ -30,11 +30,11 @@ class Segment(NamedTuple):
     """One row of a timeline.
 
     Attributes:
-      start: Seconds from the start of the recording, or samples if it has no rate.
-      end: Likewise.
-      label: A class, or `unknown`.
-      confidence: The label's mean probability over the segment's windows; 0 for `unknown`.
-      recording: The name of the recording.
+        start: Seconds from the start of the recording, or samples if it has no rate.
+        end: Likewise.
+        label: A class, or `unknown`.
+        confidence: The label's mean probability over the segment's windows; 0 for `unknown`.
+        recording: The name of the recording.
     """
 
     start: float
