@@ -32,6 +32,7 @@ SETTINGS = ("resample", "gap")
 WINDOW_SECONDS = 15.0
 
 RATE, GAP_SECONDS = 20.0, 1.0  # The tags' radio delivers samples in bursts.
+MIN_SECONDS = 10.0  # A shorter piece of a trial may well miss the fall.
 PLACES = ("pocket", "chest", "waist", "wrist", "ankle")  # In the order of their ids.
 KINDS = {"acc": "g", "gyro": "deg/s", "mag": "uT"}  # Likewise. The phone has only the first.
 SENSORS = {
@@ -62,7 +63,14 @@ def read(path: Path, options: ReadOptions) -> list[Recording]:
         else:
             left_out["trial without one of the chosen sensors"] += len(rows)
     options = replace(options, resample=options.resample or RATE, gap=options.gap or GAP_SECONDS)
-    return with_dropped(to_recordings(takes, options, stream="inertial"), left_out)
+    recordings = []
+    for piece in to_recordings(takes, options, stream="inertial"):
+        if len(piece.first.values) >= MIN_SECONDS * options.resample:
+            recordings.append(piece)
+        else:
+            left_out.update(piece.dropped)
+            left_out["too little of a trial to show its activity"] += len(piece.first.values)
+    return with_dropped(recordings, left_out)
 
 
 def chosen_sensors(channels: str) -> list[str]:

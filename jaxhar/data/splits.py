@@ -44,6 +44,11 @@ class SplitOptions:
         """Whether test windows are drawn at random, regardless of the person."""
         return self.protocol == "paper" and self.paper != "official"
 
+    @property
+    def validates_on_windows(self) -> bool:
+        """Whether validation windows are drawn at random. Otherwise people are kept together."""
+        return self.protocol in ("paper", "arena")
+
 
 @dataclass(frozen=True)
 class Split:
@@ -238,6 +243,17 @@ def _kfold(index: Index, options: SplitOptions) -> TestSets:
     return TestSets(groups.kind, masks, groups.ids >= 0)
 
 
+def _arena(index: Index, options: SplitOptions) -> TestSets:
+    """Deals the people into the folds in the order of their ids, as WHAR Arena does."""
+    _refuse_test_subjects(options)
+    people = sorted(set(index.subject), key=lambda name: (len(name), name))  # 9 comes before 10.
+    if (count := min(options.folds, len(people))) < 2:
+        raise UserError(
+            "split.protocol=arena needs two people or more, and split.folds of at least 2."
+        )
+    return TestSets("person", [np.isin(index.subject, people[n::count]) for n in range(count)])
+
+
 def _loso(index: Index, options: SplitOptions) -> TestSets:
     everyone = sorted(set(index.subject))
     if len(everyone) < 2:
@@ -268,6 +284,7 @@ _PROTOCOLS: dict[str, Callable[[Index, SplitOptions], TestSets]] = {
     "official": _official,
     "kfold": _kfold,
     "loso": _loso,
+    "arena": _arena,
     "paper": _paper,
 }
 
@@ -316,7 +333,7 @@ def _refuse_test_subjects(options: SplitOptions) -> None:
 
 
 def make_splits(index: Index, options: SplitOptions) -> list[Split]:
-    """Returns one split, or one for each fold under `kfold`, `loso` and `validation_folds`."""
+    """Returns one split, or one for each fold under cross-validation and `validation_folds`."""
     test_sets = choose_test_sets(index, options)
     return [
         _subsample_training(index, split, options)
@@ -353,8 +370,7 @@ def _with_validation(
 
 
 def _validation_groups(index: Index, options: SplitOptions) -> Groups:
-    """The papers validate on random windows. Every other protocol keeps people together."""
-    return _group_by_window(index) if options.protocol == "paper" else coarsest_groups(index)
+    return _group_by_window(index) if options.validates_on_windows else coarsest_groups(index)
 
 
 def _subsample_training(index: Index, split: Split, options: SplitOptions) -> Split:

@@ -30,7 +30,7 @@ from jaxhar.data.windows import Index, Windowing, index_windows
 from jaxhar.experiments.config import AUTO, HOLDOUT, Config, DataOptions
 from jaxhar.features.preprocess import find_skeleton
 
-CROSS_VALIDATION = ("kfold", "loso")  # The protocols that test on everyone in turn.
+CROSS_VALIDATION = ("kfold", "loso", "arena")  # The protocols that test on everyone in turn.
 
 _WINDOW_KEYS = {"data.window", "data.stride", "data.clips", "data.class_windows"}
 _CAMERA_RATE, _SENSOR_RATE = 25.0, 50.0  # In Hz, assumed for data that has no rate.

@@ -166,7 +166,7 @@ def _fold_member(data: PreparedData, fold: int, recipe: Recipe, hyper: Hyper) ->
 def _wants_refit(config: Config, data: PreparedData, fold: int) -> bool:
     if config.train.refit != "auto":
         return config.train.refit == "always"
-    if config.split.protocol == "paper" or config.split.validation_folds:
+    if config.split.validates_on_windows or config.split.validation_folds:
         return False
     people = set(data.examples.index.subject[data.non_test[fold]]) - {""}
     return 0 < len(people) <= _MAX_PEOPLE_FOR_REFIT

@@ -14,11 +14,11 @@ def signal(seconds, subject, kind, place):
     return np.sin(np.outer(seconds, [1, 2, 3]) + subject + kind + 3 * place)
 
 
-def write(root, subject, activity, places=range(5)):
+def write(root, subject, activity, places=range(5), seconds=11):
     lines = []
     for place in places:
         for kind in range(3 if place else 1):
-            ms = np.arange(100, 5100, 50 if place else 5)
+            ms = np.arange(100, 100 + 1000 * seconds, 50 if place else 5)
             for time, (x, y, z) in zip(ms, signal(ms / 1000, subject, kind, place), strict=True):
                 lines.append(f"{time};{len(lines) + 1};{x};{y};{z};{kind};{place}")
     file = root / f"UMAFall_Subject_{subject:02}_{activity}_1_2016-06-06_16-37-56.csv"
@@ -40,16 +40,23 @@ def test_the_sensors_share_a_clock_and_trials_that_lack_one_are_left_out(tmp_pat
 
     (ankle,) = load_dataset("umafall", tmp_path, ReadOptions(channels="ankle_mag_*")).recordings
     np.testing.assert_allclose(ankle.first.values[20:80], signal(seconds, 2, 2, 4), atol=1e-5)
-    assert ankle.dropped["trial without one of the chosen sensors"] == 1600
+    assert ankle.dropped["trial without one of the chosen sensors"] == 11 * (200 + 6 * 20)
 
 
 def test_a_trial_that_lost_its_decimal_points_is_left_out(tmp_path):
     write(tmp_path, 1, "ADL_Walking")
     file = write(tmp_path, 13, "ADL_Walking")
-    file.write_text(file.read_text() + "\n5100;1;0.5;0.5;1.012.598.156;0;0;")
+    file.write_text(file.read_text() + "\n11100;1;0.5;0.5;1.012.598.156;0;0;")
     (recording,) = load_dataset("umafall", tmp_path).recordings
     assert recording.subject == "1"
     assert "trial whose decimal points a spreadsheet has lost" in recording.dropped
+
+
+def test_a_fragment_of_a_trial_is_left_out(tmp_path):
+    write(tmp_path, 1, "Fall_forwardFall", seconds=2)
+    write(tmp_path, 2, "Fall_forwardFall")
+    (recording,) = load_dataset("umafall", tmp_path).recordings
+    assert recording.dropped["too little of a trial to show its activity"] == 40
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):
