@@ -111,6 +111,7 @@ class PreparedData:
     read_options: ReadOptions = field(default_factory=ReadOptions)  # Saved with the model.
     auto_values: Mapping[str, Any] = field(default_factory=dict)  # For the keys set to `auto`.
     auto_notes: Sequence[str] = ()
+    weights: np.ndarray | None = None  # [windows], how much each counts in training.
     _inner_folds: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def class_numbers(self, rows: np.ndarray) -> np.ndarray:
@@ -133,9 +134,14 @@ class PreparedData:
         """What a reader of the score should know about the data and the split."""
         yield from self.examples.notes
         yield from self.auto_notes
+        yield from self.split_notes
+        yield from self.class_notes
+
+    @property
+    def split_notes(self) -> Iterator[str]:
+        """A note if the test people may also be in the training set."""
         if (unit := self.splits[0].unit) in _SPLIT_NOTES:
             yield _SPLIT_NOTES[unit]
-        yield from self.class_notes
 
     @property
     def class_notes(self) -> Iterator[str]:

@@ -38,6 +38,7 @@ from jaxhar.experiments.run_folder import (
     sampling_rates,
 )
 from jaxhar.experiments.training import train_deployed, train_experiments
+from jaxhar.experiments.training_settings import training_code
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import find_classifier, short_name
 from jaxhar.report.progress import cell_progress
@@ -86,7 +87,7 @@ def trial_name(config: Config, cache: DataCache) -> str:
     defaults = make_config({"model.name": model}).flat()
     changed = {key: v for key, v in result_settings(config.flat()).items() if v != defaults[key]}
     identity = json.dumps([short_name(model), data_id, changed], sort_keys=True).encode()
-    code = model_code(model_sources(model))
+    code = model_code(model_sources(model)) + training_code(config.train)
     return f"{short_name(model)}-{digest([identity, code, generator])[:10]}"
 
 
@@ -214,7 +215,7 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
     """
 
     def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
-        _finish_folders(group, on_epoch, devices)
+        finish_trials(group, on_epoch, devices)
         for trial in group:
             progress.cell(trial.name, trial.error)
 
@@ -223,7 +224,8 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
         train_side_by_side(train, groups, sizes, progress.epoch, sequential=not side_by_side)
 
 
-def _finish_folders(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
+def finish_trials(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
+    """Trains trials of one shape as a population, and writes their run folders."""
     experiments = dict(zip(group, experiments_of(group), strict=True))
     with ExitStack() as locks:
         for trial, experiment in experiments.items():

@@ -23,6 +23,7 @@ class BatchAdapter(nn.Module):
     - `train` or `training`: true in a training step. `deterministic` gets the opposite.
     - `mask`: `[batch, time]`, true at real time steps, or None if the stream has no padding.
     - `example_ids`: `[batch]`, for randomness that does not depend on an example's place.
+    - `example_weights`: `[batch]`, zero for examples that only fill the batch.
 
     Batch norm and dropout inside the module, Flax's and ours, are told which examples are real and
     which devices share the batch. The adapter adds no level to the names of the variables, so they
@@ -63,7 +64,8 @@ class BatchAdapter(nn.Module):
     def offered_arguments(self, batch: Batch, train: bool) -> dict[str, Any]:
         """The keyword arguments that the module gets if it has them."""
         modes = {"train": train, "training": train, "deterministic": not train}
-        return {**modes, "mask": batch.time_mask(self.stream), "example_ids": batch.ids}
+        examples = {"example_ids": batch.ids, "example_weights": batch.weights}
+        return {**modes, **examples, "mask": batch.time_mask(self.stream)}
 
 
 def _in_lower_precision(module: Any, batch: Batch, dtype: Any) -> tuple[Callable, Batch]:
@@ -113,7 +115,7 @@ def _supply_batch(batch: Batch, call: Callable, args: tuple, kwargs: dict, conte
 def _replace_flax_layer(layer: nn.Module, args: list, kwargs: dict) -> Callable | None:
     """Returns our layer for this call of Flax's, or None if it uses a mask or another axis."""
     make: Callable[[], nn.Module]
-    if isinstance(layer, nn.Dropout) and not layer.broadcast_dims and layer.rate < 1:
+    if isinstance(layer, nn.Dropout) and not layer.broadcast_dims and layer.rate != 1:
         flag, make = "deterministic", functools.partial(Dropout, layer.rate)
     elif isinstance(layer, nn.BatchNorm) and layer.axis == -1:
         names = "momentum", "epsilon", "use_scale", "use_bias", "scale_init", "bias_init"
