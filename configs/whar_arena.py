@@ -22,7 +22,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.split.update(protocol="arena", folds=10, validation_fraction=0.2)
     config.model.name = "tinyhar"
     config.train.update(epochs=100, batch_size=64, learning_rate=1e-3)
-    # TRAIN
+    config.train.update(optimizer="adamw", weight_decay=1e-4, schedule="cosine")
+    config.train.update(class_weights="balanced", patience=10)
     if variant.endswith("_forest"):
         config.model.update(name="forest", trees=100, max_depth=8, min_leaf=10, features="minimal")
     if variant == "quick":
