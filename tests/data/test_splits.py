@@ -42,6 +42,17 @@ def test_no_person_has_two_roles_and_no_window_is_lost(protocol, seed):
             assert not set(index.subject[one]) & set(index.subject[other])
 
 
+def test_arena_deals_people_into_folds_and_validates_on_windows():
+    index = crowd(12)
+    splits = make_splits(index, SplitOptions("arena", folds=10, validation_fraction=0.2))
+    tested = [set(index.subject[split.test]) for split in splits]
+    assert tested == [{"s0", "s10"}, {"s1", "s11"}, *({f"s{n}"} for n in range(2, 10))]
+    for split, people in zip(splits, tested, strict=True):
+        assert set(index.subject[split.train]) == set(index.subject) - people
+        assert len(split.validation) / len(split.non_test) == pytest.approx(0.2, abs=0.01)
+    assert len(make_splits(crowd(3), SplitOptions("arena", folds=10))) == 3
+
+
 @pytest.mark.parametrize(("protocol", "folds"), [("kfold", 5), ("loso", 10)])
 def test_folds_test_everyone_once(protocol, folds):
     index = crowd()
@@ -146,6 +157,7 @@ NAMELESS = indexed(recording("merged", BOTH * 5))
         (crowd(3), {"protocol": "kfold"}, "split.folds is 5"),
         (NAMELESS, {"protocol": "official"}, "no official split"),
         (NAMELESS, {"protocol": "loso"}, "two people"),
+        (NAMELESS, {"protocol": "arena"}, "two people"),
         (NAMELESS, {"test_subjects": "s1"}, "names no people"),
         (indexed(recording("r", [("a", 8), ("b", 8)])), {}, "too few windows"),
         (indexed(recording("x", BOTH, "s1"), recording("y", BOTH)), {}, "y: no person is named"),
