@@ -20,7 +20,11 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Empty text and zero mean "find it in the files". Lists are comma-separated."""
+    """How to read a user's files.
+
+    Each field is the config key `data.<field>`; docs/config.md describes them all. Empty text and
+    zero mean "find it in the files". Lists are comma-separated.
+    """
 
     files: str = ""  # Globs that choose among the files of a folder.
     pattern: str = ""  # What the paths say, such as "{label}/{subject}_*.csv".
@@ -36,7 +40,7 @@ class ReadOptions:
     label_column: str = ""
     channels: str = ""  # Columns to use, as names or globs.
     ignore: str = ""  # Columns to leave out, as names or globs.
-    units: str = ""  # One unit for every channel whose header has none, or one a channel.
+    units: str = ""  # For channels whose header has none: one unit for all, or one for each.
 
     time_unit: str = ""
     date_order: str = ""
