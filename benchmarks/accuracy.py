@@ -1,7 +1,8 @@
-"""Compares the default recipe with MiniRocket on six tasks, with the same windows and test people.
+"""Compares a model with aeon's MiniRocket on six tasks, with the same windows and test people.
 
 It needs uci_har, utd_mhad, hugadb and ui_prmd.zip under `$JAXHAR_DATA`. jaxhar's time to fit
-includes compiling, and MiniRocket's does not. Run it on an otherwise idle machine.
+includes compiling, and aeon's does not. With `--model minirocket` it checks our MiniRocket.
+That should come within a point of aeon's and be at least as fast. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -51,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     flags.add_argument("--python", default=sys.executable, help="the Python that has aeon")
     flags.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    flags.add_argument("--model", default="default", help="jaxhar's model")
     flags.add_argument("--seed", default="0")
     return flags
 
@@ -59,14 +61,15 @@ def main(argv: Sequence[str]) -> None:
     flags, rows, ratios = parser().parse_args(argv), [], []
     for name in flags.tasks:
         with tempfile.TemporaryDirectory() as scratch:
-            pair = _run_both(TASKS[name] | {"seed": flags.seed}, flags, Path(scratch))
+            overrides = TASKS[name] | {"seed": flags.seed, "model.name": flags.model}
+            pair = _run_both(overrides, flags, Path(scratch))
         ratios.append((1 - pair[0]["accuracy"]) / (1 - pair[1]["accuracy"]))
         scores = [f"{100 * result['accuracy']:.1f}" for result in pair]
         times = [f"{result[step]:.1f} s" for step in ("fit", "predict") for result in pair]
         rows.append([name, *scores, f"{ratios[-1]:.2f}", *times])
         print(*rows[-1], file=sys.stderr)
-    header = "task", "accuracy", "MiniRocket", "error ratio", "fit", "MiniRocket", "predict"
-    table = markdown_table([*header, "MiniRocket"], rows)
+    header = "task", "accuracy", "aeon's", "error ratio", "fit", "aeon's", "predict"
+    table = markdown_table([*header, "aeon's"], rows)
     print(device().name, table, f"mean error ratio {np.mean(ratios):.2f}", sep="\n\n")
 
 

@@ -6,6 +6,7 @@ takes a half to a quarter of the multiplications, and no copy of its input for e
 
 import functools
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -104,11 +105,21 @@ def _fourier_convolve(
     of_input, of_kernel, inverse = _transforms(len(x), len(kernel), padding, stride)
 
     def transform(matrix: np.ndarray, array: jax.Array) -> jax.Array:
-        result = matrix.astype(array.dtype) @ array.reshape(len(array), -1)
+        result = _product(matrix.astype(array.dtype), array.reshape(len(array), -1))
         return result.reshape(len(matrix), -1, array.shape[-1])
 
     y = transform(inverse, transform(of_input, x) @ transform(of_kernel, kernel))
     return y.reshape(len(y), *x.shape[1:-1], y.shape[-1])
+
+
+def _product(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """`matrix @ x`. Its gradient uses a stored transpose, for which XLA has a faster product."""
+
+    @jax.custom_gradient
+    def multiply(x: jax.Array) -> tuple[jax.Array, Callable]:
+        return matrix @ x, lambda gradient: np.ascontiguousarray(matrix.T) @ gradient
+
+    return multiply(x)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxhar.features.batch import zero_padding
 from jaxhar.layers.attention import AdditiveAttention, softmax
-from jaxhar.layers.dense import Dense, make_param, zeros
+from jaxhar.layers.dense import Dense, affine, make_param, zeros
 from jaxhar.layers.norm import BatchNorm, Dropout
 from jaxhar.layers.recurrent import Recurrent
 from jaxhar.layers.time_major import TimeMajorConv, batch_norm, row_weights
@@ -32,6 +32,7 @@ class DeepConvLstm(Network):
     layers: int = 2
     dropout: float = 0.5
     maskable: ClassVar[tuple[str, ...]] = ("units",)
+    small_products: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_dropout(self.dropout)
@@ -101,8 +102,9 @@ class TinyHar(Network):
     def _attend_across_channels(self, x: jax.Array) -> jax.Array:
         """Self-attention with a skip connection, on `[batch, time, channels, filters]`."""
         kernels = make_param(self, "channel_attention", self.kernel_init, 3, *[self.filters] * 2)
-        query, key, value = (x @ kernel for kernel in kernels.astype(x.dtype))
-        attended = softmax(query @ key.mT) @ value
+        # `x Q (x K)'` is `x (Q K') x'`, which saves the keys' product.
+        query, key, value = kernels.astype(x.dtype)
+        attended = softmax(affine(x, query @ key.T) @ x.mT) @ affine(x, value)
         return x + make_param(self, "channel_gain", zeros, 1).astype(x.dtype) * attended
 
 
