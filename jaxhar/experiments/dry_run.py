@@ -13,25 +13,32 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jaxhar.engine.data import as_batch
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.runtime import device_name
+from jaxhar.experiments.classifiers import ClassifierExperiment
 from jaxhar.experiments.experiment import Experiment
-from jaxhar.experiments.trials import Trial, experiments_of, group_trials
-from jaxhar.models.stages import Gradient
+from jaxhar.experiments.trials import Trial, capture_errors, experiments_of, group_trials
+from jaxhar.models.stages import Gradient, Solve
 from jaxhar.report.tables import Table, plain_text
 
 # Measured on two CPU cores.
 _EFFICIENCY = 0.45  # The speed of training, relative to that of one large matrix product.
 _COMPILE_SECONDS = 7.0  # For each population.
 _WRITE_SECONDS = 1.0  # For each run folder.
+_CLASSIFIER_SECONDS = 1.5e-3  # For each training window of a member. It is the forest's.
 
 
-def dry_run(labels: Mapping[Trial, str]) -> str:
-    """Returns a table of the trials, each with its label and its state or estimated time."""
-    groups, seconds = group_trials(labels), dict[Trial, float]()
-    for group in groups:
-        shared = _COMPILE_SECONDS + training_seconds(experiments_of(group))
-        seconds |= dict.fromkeys(group, shared / len(group) + _WRITE_SECONDS)
+def dry_run(labels: Mapping[Trial, str], merge: bool = True) -> str:
+    """Returns a table of the trials, each with its label and its state or estimated time.
+
+    With `merge`, trials of one shape count as one population, as they do in a sweep.
+    """
+    groups = group_trials(labels)
+    groups = groups if merge else [[trial] for group in groups for trial in group]
+    seconds = estimate_trials(groups)
+    groups = [group for group in groups if group[0] in seconds]
 
     def state(trial: Trial) -> str:
+        if trial.unsuitable:
+            return f"does not fit: {trial.error}"
         return trial.error or (f"about {seconds[trial]:,.0f} s" if trial in seconds else "finished")
 
     rows = [[label, trial.name, state(trial)] for trial, label in labels.items()]
@@ -42,10 +49,36 @@ def dry_run(labels: Mapping[Trial, str]) -> str:
     return plain_text(Table("", ["settings", "trial", "state"], rows, [total], text_columns=3))
 
 
+def estimate_trials(groups: Sequence[list[Trial]]) -> dict[Trial, float]:
+    """Returns each trial's seconds. One whose model cannot be traced gets its `error` instead."""
+    seconds = dict[Trial, float]()
+    for group in groups:
+        experiments = experiments_of(group)
+        with capture_errors(*group):
+            if isinstance(experiments[0], ClassifierExperiment):
+                shared = _CLASSIFIER_SECONDS * sum(len(m.train) for m in experiments[0].members)
+            else:
+                shared = _COMPILE_SECONDS + training_seconds(experiments)
+            seconds |= dict.fromkeys(group, shared / len(group) + _WRITE_SECONDS)
+    return seconds
+
+
 def training_seconds(experiments: Sequence[Experiment]) -> float:
     """Estimates the time for experiments of one shape, without compiling."""
     speed = _EFFICIENCY * _operations_per_second() * jax.local_device_count()
-    return training_operations(experiments) / speed
+    return (training_operations(experiments) + _ridge_operations(experiments)) / speed
+
+
+def _ridge_operations(experiments: Sequence[Experiment]) -> float:
+    """Counts each member's Gram matrix, in the smaller of its two forms, and its factorisation."""
+    total, first = 0.0, experiments[0]
+    for stage, forward in zip(first.recipe, _forward_operations(first), strict=True):
+        if isinstance(stage, Solve):
+            features = forward // (2 * stage.classes)
+            for rows in (len(member.train) for e in experiments for member in e.members):
+                size = min(rows, features)
+                total += rows * features * size + size**3
+    return total
 
 
 def training_operations(experiments: Sequence[Experiment]) -> float:
@@ -61,6 +94,7 @@ def training_operations(experiments: Sequence[Experiment]) -> float:
     return total
 
 
+@functools.lru_cache(maxsize=1)  # Tracing is slow, and both counts need it.
 def _forward_operations(experiment: Experiment) -> list[int]:
     """Returns the operations that each stage spends on one example."""
     data, counts = experiment.data, []
