@@ -53,6 +53,7 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--python", default=sys.executable, help="the Python that has aeon")
     flags.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
     flags.add_argument("--model", default="default", help="jaxhar's model")
+    flags.add_argument("--warm", action="store_true", help="time a second start, without compiling")
     flags.add_argument("--seed", default="0")
     return flags
 
@@ -76,7 +77,8 @@ def main(argv: Sequence[str]) -> None:
 def _run_both(overrides: dict[str, str], flags: argparse.Namespace, scratch: Path) -> list[Result]:
     """Returns jaxhar's and MiniRocket's "accuracy", and their seconds to "fit" and "predict"."""
     in_new_process(_write_job, overrides, scratch / "job.npz")
-    time_jaxhar("train", "custom", overrides, scratch / "run", scratch / "cache")
+    for name in ["first", "run"] if flags.warm else ["run"]:
+        time_jaxhar("train", "custom", overrides, scratch / name, scratch / "cache")
     (member,) = read_metrics(scratch / "run")["members"]
     ours = member["test"] | {"fit": member["seconds"], "predict": member["test_seconds"]}
     theirs, _ = run_peer(flags.python, "minirocket", scratch / "job.npz", flags.seed)

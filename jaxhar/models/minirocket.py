@@ -34,6 +34,8 @@ _SAMPLE_SIZE = 256  # Training windows from which the thresholds are taken.
 # A response that repeats exactly, as at rest, must not fall on either side of its threshold by
 # rounding alone.
 _THRESHOLD_MARGIN = 1e-4
+_GROUP_SIZE = 8  # Thresholds that are compared with one set of responses.
+_PARTS = 16
 _FEATURES = "pooled"
 _MIN_PENALTY = 1e-4
 
@@ -145,11 +147,13 @@ def draw(key: jax.Array, sample: jax.Array, per_kernel: int) -> State:
 
     def sorted_responses(dilation: tuple) -> jax.Array:
         signal, size = dilation
-        return jnp.sort(_responses(signal[..., None], size, _KERNELS)[..., 0])
+        return jnp.sort(_responses(_pad_time(signal[..., None]), steps, size)[..., 0])
 
     responses = backend.map_items(sorted_responses, (signals, sizes))  # [dilations, 84, time]
     # Multiples of the golden ratio spread any run of consecutive quantiles evenly.
-    numbers = np.split(1 + np.arange(counts.sum() * len(_KERNELS)), counts.cumsum()[:-1] * 84)
+    numbers = np.split(
+        1 + np.arange(counts.sum() * len(_KERNELS)), counts.cumsum()[:-1] * len(_KERNELS)
+    )
     quantiles = np.vstack([n.reshape(len(_KERNELS), -1).T for n in numbers]) * (1 + 5**0.5) / 2 % 1
     fraction, below = np.modf(quantiles * (steps - 1))
     rows = np.repeat(np.arange(len(sizes)), counts)[:, None], np.arange(len(_KERNELS))
@@ -163,26 +167,56 @@ def transform(state: State, x: jax.Array) -> jax.Array:
 
     Every second kernel counts only the responses that do not reach beyond the window's ends.
     """
-    steps, by_channel = x.shape[1], x.transpose(2, 1, 0).reshape(x.shape[2], -1)
+    examples, steps, channels = x.shape
     sizes, counts = dilations(steps, len(state["thresholds"]))
-    thresholds, features = jnp.split(state["thresholds"], counts.cumsum()[:-1]), []
-    for number, size in enumerate(sizes.tolist()):
+    # Each dilation's thresholds are cut into groups of one size, so that one loop serves them all.
+    groups = -(-counts // _GROUP_SIZE)
+    numbers = np.repeat(np.arange(len(sizes)), groups)
+    firsts = (groups.cumsum() - groups) * _GROUP_SIZE
+    places = np.concatenate([first + np.arange(n) for first, n in zip(firsts, counts, strict=True)])
+    rows = np.zeros(len(numbers) * _GROUP_SIZE, int)
+    rows[places] = np.arange(len(places))
+    padded = _pad_time(x).transpose(2, 1, 0).reshape(channels, -1)
+
+    def fractions(group: tuple) -> jax.Array:
+        chosen, thresholds, dilation, number = group
         # A GPU's default precision would move responses across their thresholds.
-        signals = jnp.dot(state["channels"][number], by_channel, precision="highest")
-        responses = _responses(signals.reshape(len(_KERNELS), steps, -1), size, _KERNELS)
-        margin = (number + np.arange(len(_KERNELS)))[:, None] % 2 * (_TAPS // 2 * size)
+        signals = jnp.dot(chosen, padded, precision="highest").reshape(len(_KERNELS), -1, examples)
+        margin = (number + np.arange(len(_KERNELS)))[:, None] % 2 * (_TAPS // 2 * dilation)
         counted = (np.arange(steps) >= margin) & (np.arange(steps) < steps - margin)
-        responses = jnp.where(counted[..., None], responses, -jnp.inf)
-        above = (responses > thresholds[number][..., None, None]).sum(axis=2, dtype=x.dtype)
-        features.append(above / counted.sum(axis=1, keepdims=True).astype(x.dtype))
-    return jnp.concatenate(features).reshape(-1, len(x)).T
+        responses = jnp.where(counted[..., None], _responses(signals, steps, dilation), -jnp.inf)
+        return _count_above(responses, thresholds) / (steps - 2 * margin).astype(x.dtype)
+
+    thresholds = jnp.asarray(state["thresholds"])[rows.reshape(-1, _GROUP_SIZE)]
+    inputs = jnp.asarray(state["channels"])[numbers], thresholds, sizes[numbers], numbers
+    # A group is large enough to fill an accelerator, and all at once would take gigabytes.
+    features = jax.lax.map(fractions, inputs).reshape(len(rows), -1, examples)
+    return features[places].reshape(-1, examples).T
 
 
-def _responses(signals: jax.Array, dilation: jax.Array | int, kernels: np.ndarray) -> jax.Array:
-    """Convolves each kernel's signal `[kernels, time, batch]`, with zeros beyond the ends."""
-    steps = signals.shape[1]
-    reach = _TAPS // 2 * dilation if isinstance(dilation, int) else steps // 2
-    padded = jnp.pad(signals, [(0, 0), (reach, reach), (0, 0)])
-    starts = (reach + (tap - _TAPS // 2) * dilation for tap in range(_TAPS))
-    taps = (jax.lax.dynamic_slice_in_dim(padded, start, steps, axis=1) for start in starts)
-    return sum(tap * weight[:, None, None] for tap, weight in zip(taps, kernels.T, strict=True))
+def _pad_time(x: jax.Array) -> jax.Array:
+    """Adds the zeros that the widest kernel reaches to both ends of the second axis."""
+    return jnp.pad(x, [(0, 0), (x.shape[1] // 2,) * 2, (0, 0)])
+
+
+def _responses(signals: jax.Array, steps: int, dilation: jax.Array) -> jax.Array:
+    """Convolves each kernel's padded signal `[84, time, batch]`, giving `[84, steps, batch]`."""
+    starts = (steps // 2 + (tap - _TAPS // 2) * dilation for tap in range(_TAPS))
+    taps = (
+        jax.lax.dynamic_slice_in_dim(signals, start, steps, axis=1, allow_negative_indices=False)
+        for start in starts
+    )
+    return sum(tap * weight[:, None, None] for tap, weight in zip(taps, _KERNELS.T, strict=True))
+
+
+def _count_above(responses: jax.Array, thresholds: jax.Array) -> jax.Array:
+    """Counts over the time of `[84, time, batch]`, for each row of `thresholds [rows, 84]`.
+
+    A plain sum would make XLA store every comparison, so parts of the window are added first. They
+    are added as integers, which XLA's CPU back end does in one loop with the comparisons.
+    """
+    extra = -responses.shape[1] % _PARTS
+    padded = jnp.pad(responses, [(0, 0), (0, extra), (0, 0)], constant_values=-jnp.inf)
+    parts = jnp.split(jax.lax.optimization_barrier(padded), _PARTS, axis=1)
+    above = sum((part > thresholds[..., None, None]).astype(jnp.int32) for part in parts)
+    return jnp.sum(jnp.asarray(above, jnp.float32), axis=2)
