@@ -22,9 +22,10 @@ from jaxhar.data.compatibility import (
 from jaxhar.data.options import ReadOptions, items
 from jaxhar.data.recording import POSE, Dataset, Recording, Stream
 from jaxhar.data.sources import CLIP_SOURCE, DEFAULT_SOURCE, is_generic, read_uncached
-from jaxhar.data.table.labels import read_label_file, with_labels
+from jaxhar.data.table.label_files import read_label_file
+from jaxhar.data.table.labels import with_labels
+from jaxhar.data.table.model_reader import read_expected
 from jaxhar.data.table.names import match_names, split_unit
-from jaxhar.data.table.reader import read_expected
 from jaxhar.data.table.saved_options import Expected, fitting_pattern
 from jaxhar.data.units import assign_units
 from jaxhar.data.video.source import SUFFIXES
@@ -48,14 +49,14 @@ def read_for_model(
     """Reads new files as the model's training files were read, as far as that fits them.
 
     Args:
-      path: A file, folder or zip.
-      task: The model's inputs and classes.
-      metadata: How the training files were read.
-      settings: The user's read options, which take precedence over the saved ones.
-      labels: A separate file of labels, if there is one.
+        path: A file, folder or zip.
+        task: The model's inputs and classes.
+        metadata: How the training files were read.
+        settings: The user's read options, which take precedence over the saved ones.
+        labels: A separate file of labels, if there is one.
 
     Returns:
-      The recordings, in the model's streams, channels, units and rates.
+        The recordings, in the model's streams, channels, units and rates.
     """
     for given in filter(None, (path, labels)):
         if not given.exists():
