@@ -297,7 +297,7 @@ def _mhealth_imu(place: str) -> list[str]:
 
 
 _SENSOR_LOGGER = r"\nheader: (?=.*\btime\b)(?=.*seconds_elapsed)"
-_WISDM_ROW = r"header: \nrow: \d+,[a-z]+,\d+(?:,[-\d.e]+){3},?;$"
+_WISDM_ROW = r"header: \nrow: \d+,[a-z]+,\d+(?:,[-\d.e]+){3};$"
 _WISDM_IDS = ("subject", "label", "time")
 _CLOCK = r"\d+:\d\d:\d\d\.\d{3}"
 

@@ -132,7 +132,7 @@ def test_wisdm_with_its_known_flaws(read, lines, values):
     times = 4 * 10**13 + 5 * 10**7 * ROWS
     rows = lines([33] * 60, ["Jogging"] * 60, times, *(values + 5).round(3).T, end=";\n").split()
     rows[10:12] = [rows[10] + rows[11]]
-    rows[0], rows[20] = (rows[n].replace(";", ",;") for n in (0, 20))
+    rows[20] = rows[20].replace(";", ",;")
     rows[30:30] = ["33,Jogging,0,0,0,0.0;"] * 3
     (recording,) = read("\n".join(rows))
     check(recording, (values + 5).round(3), "xyz", ACC, 20)
