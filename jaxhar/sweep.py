@@ -20,7 +20,7 @@ def parse_axis(text: str) -> tuple[str, list[str]]:
     """The argparse type of `--grid`."""
     key, _, values = text.partition("=")
     if not values:
-        raise argparse.ArgumentTypeError("write it as KEY=VALUE,VALUE")
+        raise argparse.ArgumentTypeError("Give a key and its values, as in model.leak=0.3,0.6.")
     return key.removeprefix("config."), [value.strip() for value in values.split(",")]
 
 
@@ -48,13 +48,13 @@ def main(argv: Sequence[str]) -> None:
     flags, overrides = parse_with_overrides(parser(), argv)
 
     from jaxhar.experiments.dry_run import dry_run
-    from jaxhar.experiments.sweep import run_shard, run_sweep, sweep_cells
+    from jaxhar.experiments.sweep import run_shard, run_sweep, sweep_trials
     from jaxhar.report.terminal import settings_text, sweep_summary
 
     workdir, axes = flags.workdir, dict[str, list[str]]()
     for key, values in flags.grid:
         axes.setdefault(key, []).extend(values)
-    trials = sweep_cells(flags.config, overrides, axes, workdir)
+    trials = sweep_trials(flags.config, overrides, axes, workdir)
     if flags.dry_run:
         print(dry_run({trial: settings_text(settings) for trial, settings in trials.items()}))
         return

@@ -14,6 +14,7 @@ unsafe to load and breaks with the next scikit-learn, so it is scored but not sa
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
+from inspect import signature
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,10 @@ from jaxhar.core.plugins import plugin_error
 from jaxhar.engine.members import Execution, Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
-from jaxhar.experiments.experiment import NO_ROWS, Experiment, TrainedMember
+from jaxhar.experiments.experiment import NO_ROWS, Experiment, TrainedMember, row_weights
 from jaxhar.experiments.metrics import Prediction
 from jaxhar.experiments.results import Scored
+from jaxhar.experiments.training_settings import augmentation_note, class_weights
 from jaxhar.inference.model import check_finite
 from jaxhar.models import forest
 from jaxhar.models.custom import model_sources
@@ -57,6 +59,10 @@ def resolve_classifier(module: Any, config: Config, data: PreparedData) -> Class
     members = [Member(seed, rows, NO_ROWS) for seed, rows in product(seeds, data.non_test)]
     if cuts := config.budget_cuts(has_epochs=False):
         config = config.with_note(f"reduced budget: {', '.join(cuts)}")
+    config = config.with_note(augmentation_note(config.train, ()))
+    by_class = class_weights(config.train.class_weights, data.task)
+    if by_class and not _weight_argument(module.classifier(settings, config.seed)):
+        config = config.with_note("train.class_weights was not applied: fit takes no sample_weight")
     execution = subset(Execution, config.train)
     return ClassifierExperiment(
         data, (), members, {}, execution, None, config, cuts, sources, module, settings
@@ -104,7 +110,10 @@ def _score_member(
 
     def fit(rows: np.ndarray) -> Any:
         classifier = experiment.module.classifier(experiment.settings, member.seed)
-        classifier.fit(features[rows], data.labels[rows])
+        by_class = class_weights(experiment.config.train.class_weights, data.task)
+        argument = _weight_argument(classifier) if by_class else ""
+        options = {argument: row_weights(data, rows, by_class)} if argument else {}
+        classifier.fit(features[rows], data.labels[rows], **options)
         return classifier
 
     def predict(classifier: Any, rows: np.ndarray) -> Prediction:
@@ -120,6 +129,14 @@ def _score_member(
     test_seconds = time.perf_counter() - fitted + seconds_per_row * len(split.test)
     progress = Progress(seconds=fitted - began + seconds_per_row * len(member.train))
     return TrainedMember(member, progress), Scored(test, validation, test_seconds)
+
+
+def _weight_argument(classifier: Any) -> str:
+    """Returns the keyword by which `fit` takes weights for the examples, or "" if it has none."""
+    if steps := getattr(classifier, "steps", None):  # A pipeline hands them to its last step.
+        name, last = steps[-1]
+        return (argument := _weight_argument(last)) and f"{name}__{argument}"
+    return "sample_weight" if "sample_weight" in signature(classifier.fit).parameters else ""
 
 
 def _probabilities(classifier: Any, features: np.ndarray, classes: int) -> np.ndarray:

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from jaxhar.core.cli import Shard, lock_trials
 from jaxhar.core.errors import UserError, listing, say, suggestion
@@ -30,7 +29,7 @@ from jaxhar.experiments.experiment import config_recipe
 from jaxhar.experiments.sweep import Settings
 from jaxhar.experiments.trials import Trial, failures, finish_trials, make_trials
 from jaxhar.models.registry import default_settings, find_classifier, short_name
-from jaxhar.models.stages import Training
+from jaxhar.models.stages import Gradient, Training
 from jaxhar.report.leaderboard import Board, DataFacts, Entry, check_outputs, write_outputs
 from jaxhar.report.progress import epoch_progress
 from jaxhar.report.terminal import settings_text
@@ -202,7 +201,7 @@ def run_leaderboard(plan: Plan) -> Board:
         _train(plan.labels)
         entries = {key: _entry(trial, plan.seeds) for key, trial in plan.trials.items()}
         facts = {name: _data_facts(data) for name, data in plan.data.items()}
-        board = Board(entries, facts, len(plan.seeds), list(_setting_notes(plan.overrides)))
+        board = Board(entries, facts, len(plan.seeds), list(_setting_notes(plan)))
         on_main(write_outputs)(board, plan.workdir)
     return board
 
@@ -273,11 +272,19 @@ def _data_facts(data: PreparedData) -> DataFacts:
     )
 
 
-def _setting_notes(overrides: Mapping[str, Any]) -> Iterable[str]:
+def _setting_notes(plan: Plan) -> Iterable[str]:
     """States what the user has changed, so that a smaller model or budget is never hidden."""
+    overrides = plan.overrides
     if int(limit := overrides.get("data.most_windows", 2**31)) < DataOptions.most_windows:
         yield f"reduced budget: windows are spaced to give about {int(limit):,} in each data set"
     shown = {k: v for k, v in overrides.items() if k not in ("split.folds", "train.seeds", "note")}
     if shown:
         settings = listing((settings_text({key: value}) for key, value in shown.items()), most=None)
         yield f"Settings, for the models and data sets that have them: {settings}."
+    without_epochs = {
+        model: None
+        for (model, _), trial in plan.trials.items()
+        if trial.experiment and not any(isinstance(s, Gradient) for s in trial.experiment.recipe)
+    }
+    if without_epochs and (keys := [key for key in overrides if key in _TRAINING_KEYS]):
+        yield f"{listing(without_epochs, None)}: fitted in one pass, without {listing(keys, None)}."

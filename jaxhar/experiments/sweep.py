@@ -41,7 +41,7 @@ _TEST_SET_KEYS = (
 )
 
 
-def sweep_cells(
+def sweep_trials(
     spec: str, overrides: Settings, axes: Mapping[str, Sequence[Any]], workdir: Path
 ) -> dict[Trial, Settings]:
     """Combines each entry of the config's `sweep` with each point of the grid `axes`.

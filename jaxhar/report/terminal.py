@@ -49,7 +49,7 @@ def evaluation_summary(result: Metrics) -> str:
         f"{result['model']} on {result['dataset']}, member {listing(result['members'])}: {tested}",
     ]
     for step, scores in result["steps"].items():
-        lines += [f"{step:<5} {_main_scores(scores['test'])}", *_output_lines(scores)]
+        lines += [f"step {step}: {_main_scores(scores['test'])}", *_output_lines(scores)]
         lines += [_custom_metric(scores["test"], name) for name in result.get("custom_metrics", ())]
     return printable_lines([*lines, *_note_lines(result)])
 

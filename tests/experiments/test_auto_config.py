@@ -14,7 +14,7 @@ from jaxhar.experiments.dataset import DataCache, prepare_data
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.searches.job import make_job
 from jaxhar.experiments.searches.space import Choice
-from jaxhar.experiments.sweep import sweep_cells
+from jaxhar.experiments.sweep import sweep_trials
 from tests.clips import brightening, standing, write_clip, write_keypoints
 from tests.support import wave_rows, write_table
 
@@ -257,7 +257,7 @@ def test_a_run_holds_what_was_chosen_and_is_found_again(tmp_path, three, capsys,
 
 
 def test_a_sweeps_cells_hold_what_was_chosen(tmp_path, three):
-    trials = sweep_cells("custom", three, {"data.window": ["auto", "51", "30"]}, tmp_path)
+    trials = sweep_trials("custom", three, {"data.window": ["auto", "51", "30"]}, tmp_path)
     assert [trial.experiment.config.data.window for trial in trials] == [51, 30]
     assert not any(trial.error or trial.experiment.config.auto_keys for trial in trials)
 

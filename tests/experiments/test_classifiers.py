@@ -6,7 +6,7 @@ from sklearn.svm import LinearSVC
 
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.dataset import DataCache
-from jaxhar.experiments.sweep import run_sweep, sweep_cells
+from jaxhar.experiments.sweep import run_sweep, sweep_trials
 from tests.experiments.conftest import train_flags
 from tests.support import wave_rows, write_table
 
@@ -31,7 +31,7 @@ DATA = {"data.window": 16, "split.protocol": "kfold", "split.folds": 2}
 
 def sweep(workdir, table, model, axes):
     overrides = DATA | {"data.path": table, "model.name": model}
-    return run_sweep(sweep_cells("custom", overrides, axes, workdir), workdir)
+    return run_sweep(sweep_trials("custom", overrides, axes, workdir), workdir)
 
 
 def metrics_of(workdir, entry):
@@ -82,3 +82,20 @@ def test_a_mistake_in_a_users_classifier_is_reported_with_its_line(table, tmp_pa
     (tmp_path / "bad.py").write_text("def classifier(settings, seed):\n    return Missing()\n")
     (failed,) = sweep(tmp_path, table, tmp_path / "bad.py", {"seed": [0]})["failed"]
     assert "bad.py, line 2: NameError" in failed["error"]
+
+
+@pytest.mark.parametrize(
+    ("model", "weighted"),
+    [("make_pipeline(None, DummyClassifier())", True), ("KNeighborsClassifier()", False)],
+)
+def test_class_weights_are_applied_or_else_noted(table, tmp_path, model, weighted):
+    (tmp_path / "mine.py").write_text(
+        "from sklearn.dummy import DummyClassifier\n"
+        "from sklearn.neighbors import KNeighborsClassifier\n"
+        "from sklearn.pipeline import make_pipeline\n"
+        f"def classifier(settings, seed): return {model}"
+    )
+    axes = {"train.class_weights": ["walk=5"]}
+    (entry,) = sweep(tmp_path, table, tmp_path / "mine.py", axes)["ranking"]
+    only_walks = metrics_of(tmp_path, entry)["per_class"]["walk"]["precision"] == 1 / 3
+    assert only_walks == weighted != any("not applied" in note for note in entry["notes"])

@@ -16,7 +16,7 @@ from jaxhar.experiments.config import make_config
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.dataset import DataCache
 from jaxhar.experiments.evaluation import evaluate
-from jaxhar.experiments.sweep import Candidate, sweep_cells, winner
+from jaxhar.experiments.sweep import Candidate, sweep_trials, winner
 from jaxhar.experiments.trials import Trial, trial_name
 from jaxhar.report.statistics import comparison, read_runs
 from tests.experiments.conftest import SMALL_ESN, timed_table, train, train_flags
@@ -201,9 +201,9 @@ def test_each_fold_is_scored_by_the_winner_of_its_own_validation():
 
 def test_a_sweep_validates_even_if_its_config_does_not(table, tmp_path):
     overrides = {"data.source": "table", "data.path": table}
-    (cell,) = sweep_cells("cbam_uci_har", overrides, {"seed": [0]}, tmp_path)
+    (cell,) = sweep_trials("cbam_uci_har", overrides, {"seed": [0]}, tmp_path)
     assert cell.config.split.validation_fraction == 0.15
-    assert len(sweep_cells("parnet_sweep:quick", overrides, {}, tmp_path)) == 4
+    assert len(sweep_trials("parnet_sweep:quick", overrides, {}, tmp_path)) == 4
 
 
 @pytest.mark.parametrize("over", ["people", "seeds"])
@@ -260,7 +260,7 @@ def test_the_same_samples_at_another_rate_are_another_trial(tmp_path):
     assert trained == 1
     assert [sweep_at(20), sweep_at(40)] == [(0, first), (0, second)]
     both = {"data.path": [timed_table(tmp_path / f"{rate}.csv", rate) for rate in (20, 40)]}
-    assert len(sweep_cells("parnet_par", settings, both, tmp_path / "new")) == 2
+    assert len(sweep_trials("parnet_par", settings, both, tmp_path / "new")) == 2
 
 
 LAYERED_MODEL = """

@@ -6,7 +6,7 @@ import numpy as np
 import jaxhar
 from jaxhar.experiments.evaluation import evaluate
 from jaxhar.experiments.results import DEPLOYED_NOTE
-from jaxhar.experiments.sweep import run_sweep, sweep_cells
+from jaxhar.experiments.sweep import run_sweep, sweep_trials
 from jaxhar.experiments.training import train_experiments
 from jaxhar.inference.model import load_model
 from tests.inference.conftest import MOVES, STRIDE, WINDOW, record, train
@@ -54,7 +54,7 @@ def test_a_sweep_deploys_its_winner_alone(people, tmp_path):
     settings = {"data.source": "table", "data.path": str(people), "split.test_subjects": "p5"}
     settings |= {"data.window": WINDOW, "data.stride": STRIDE, "model.units": 24}
     axes = {"model.leak": [0.3, 0.9]}
-    cells = sweep_cells("esn_uci_har", settings | {"train.deploy": True}, axes, tmp_path)
+    cells = sweep_trials("esn_uci_har", settings | {"train.deploy": True}, axes, tmp_path)
     ranking = run_sweep(cells, tmp_path)["ranking"]
     members = [jaxhar.load(tmp_path / "cells" / entry["cells"][0]).member for entry in ranking]
     assert members == ["deployed", 0]
