@@ -41,10 +41,11 @@ _MAX_STILL_COST = 6.0  # A posture that training lacks must not outvote the move
 _UPRIGHT_ANGLE = 50.0  # Degrees from the gravity of movement, within which a posture is upright.
 _SAME_ANGLE = 30.0  # Degrees within which two orientations, or two directions, count as one.
 _MAX_CANDIDATES = 6
-_MAX_INVERTED = 0.25  # The fraction of a recording without movement that may be upside down.
+_MAX_ODD_POSTURES = 0.25  # The fraction of a still recording that may be inverted or unseen.
 # These are in units of the cost.
 _SUSPICION = 0.3  # The gain over the identity at which the model is asked.
 _MIN_GAIN = 1.5  # The gain, with the model's confidence, at which a recording counts as turned.
+_MIN_BLIND_GAIN = 2.5  # The same where nothing shows which of the better matrices is right.
 _FEW_WINDOWS_GAIN = 16.0  # Over the number of moving windows, this is added to `_MIN_GAIN`.
 _TIE = 0.5  # Two candidates whose costs differ by less are equally good.
 _RIGHT_ANGLE_BONUS = 0.5  # Pockets, straps and axis conventions favour right angles.
@@ -223,12 +224,12 @@ class Realigner:
     """Fills in the `Alignment` of a data set's windows, one recording at a time.
 
     Args:
-      searches: One for each of the model's `Imu`s.
-      gravity: For each of them, its measurements in all the windows.
-      pieces: `[windows]`, the number of the unbroken recording that each window is from.
-      cut: Returns the windows at given rows.
-      classify: Returns the model's probabilities for windows.
-      use_confidence: Whether the model's confidence falls on unfamiliar input.
+        searches: One for each of the model's `Imu`s.
+        gravity: For each of them, its measurements in all the windows.
+        pieces: `[windows]`, the number of the unbroken recording that each window is from.
+        cut: Returns the windows at given rows.
+        classify: Returns the model's probabilities for windows.
+        use_confidence: Whether the model's confidence falls on unfamiliar input.
     """
 
     def __init__(
@@ -271,7 +272,9 @@ class Realigner:
         unresolved[rows] = imu.inverted(gravity) | (not certain)
         turned = not (certain and (matrix == np.eye(3)).all())
         if not len(active):
-            if unresolved[rows].mean() > _MAX_INVERTED:  # Then the other postures are wrong too.
+            # Among several sensors, one on a limb often rests in a new way, and others compensate.
+            odd = unresolved[rows] | imu.unseen_posture(gravity) & (len(self._searches) == 1)
+            if odd.mean() > _MAX_ODD_POSTURES:  # Then the other postures are wrong too.
                 unresolved[rows] = True
             return turned
         tilted = imu.tilted(gravity.direction[active])
@@ -307,10 +310,11 @@ class Realigner:
         if costs[0] < costs.min() + _SUSPICION:
             return identity, True
         # Without correlations or confidence, movement alone does not show which way is forwards.
+        # A poor fit still shows that the sensor is turned.
         knows_heading = search.has_correlations or self._confidence_weight
         has_postures = (probes.upright & ~probes.moving).sum() >= _MIN_MOVING_WINDOWS
         if not (knows_heading or has_postures or search.imu.tilted(probes.up[None])[0]):
-            return identity, True
+            return identity, bool(costs[0] < costs.min() + _MIN_BLIND_GAIN)
 
         candidates = _shortlist(starts, probes.cost)
         matrices = np.stack([identity, *(candidate.matrix for candidate in candidates)])

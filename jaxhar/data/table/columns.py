@@ -130,7 +130,8 @@ def _set_aside_class_columns(table: Table, roles: Roles, labelled_elsewhere: boo
         examples = (f"{name} ({listing(dict.fromkeys(table.sample(name)), 4)})" for name in varying)
         raise UserError(
             f"{table.path}: each of these columns may be the label: {listing(examples)}. Choose "
-            "one with data.label_column, and set data.null_labels=0 if 0 means no activity."
+            "one with data.label_column, and set data.null_labels=0 if 0 means no activity. If "
+            "another names the person, set data.subject_column."
         )
     roles.note += [name for name in roles.channels if name in names]
     roles.channels = [name for name in roles.channels if name not in names]
@@ -198,6 +199,8 @@ def _role_by_name(table: Table, name: str) -> str:
     if role := role_before_merge(name):
         return role if _values_fit_role(table, name, role) else ""
     role = usual_role(name)[0]
+    if role == "label" and not table.options.is_plain and _holds_activity_counts(table, name):
+        return "channels"
     may_be_a_signal = role in ("frame", "note", "recording", "sensor")
     if role == "frame" and not table.options.is_plain and holds_dates(table, name):
         return "time"  # The index of a data frame.
@@ -212,6 +215,15 @@ def _role_by_name(table: Table, name: str) -> str:
     if role == "recording":
         return "frame" if counts_rows(numbers) else role
     return role if is_whole(numbers) else ""  # `index` may be a finger.
+
+
+def _holds_activity_counts(table: Table, name: str) -> bool:
+    """Whether a column `activity` measures how much the wearer moves, as on an actigraph."""
+    if bare(name) != "activity" or not starts_with_numbers(table.raw(name)):
+        return False
+    texts = table.texts(name)[:_JUDGED_ROWS]
+    distinct = len(set(texts))
+    return distinct > min(_MAX_IDS, max(20, len(texts) / 2)) and changes(texts).mean() > 0.1
 
 
 def _values_fit_role(table: Table, name: str, role: str) -> bool:
@@ -393,11 +405,25 @@ def check_unassigned_columns(table: Table, roles: Roles) -> None:
     groupings = _grouping_columns(table, roles.channels) if has_label and not has_subject else []
     for name in (*roles.unknown, *groupings):
         if not _is_harmless(table, name, roles):
+            _refuse_interleaved_rows(table, name, roles)
             raise UserError(
                 f"{table.path}: column {name!r} ({listing(dict.fromkeys(table.sample(name)), 3)}) "
                 "is not a signal, and its name does not say what it is. Name it in "
                 "data.label_column, data.subject_column, data.recording_column or data.ignore."
             )
+
+
+def _refuse_interleaved_rows(table: Table, name: str, roles: Roles) -> None:
+    """Ignoring a column that takes turns among a few values would mix several signals into one."""
+    texts = table.texts(name)
+    if roles.time and changes(texts).mean() > 0.5 and 10 * len(set(texts)) <= len(texts):
+        raise UserError(
+            f"{table.path}: column {name!r} ({listing(dict.fromkeys(table.sample(name)), 3)}) "
+            "changes on most rows, so the rows seem to come from different sources. If these are "
+            "sensors or axes, rename the column to `sensor`, in the header or with data.columns. "
+            "If they are people, set data.subject_column. Only if it says nothing about where a "
+            "row comes from, name it in data.ignore."
+        )
 
 
 def possible_subjects(table: Table, roles: Roles) -> dict[str, frozenset[str]]:
