@@ -24,7 +24,8 @@ from jaxhar.data.windows import InputSpec
 from jaxhar.features.batch import Batch, zero_padding
 from jaxhar.features.preprocess import find_skeleton
 
-_OTHER_SIDE = {"left": "right", "right": "left"}
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_ABBREVIATION = re.compile("[lr][a-z]{1,2}")  # Such as `lf` and `rf` for the feet.
 _ANGLES = re.compile("quat|orient|euler|angle|attitude")  # These have axes, but are no vectors.
 _GYROSCOPES = re.compile("gyr|rot|angular|omega|^[gw]$")
 
@@ -257,9 +258,18 @@ def _geometry(spec: InputSpec) -> _Geometry:
 def _opposites(names: Sequence[str]) -> np.ndarray:
     """Returns the position of each name with left and right swapped, or else its own."""
     words = [joint_words(name) for name in names]
-    swapped = [frozenset(_OTHER_SIDE.get(word, word) for word in name) for name in words]
-    pairs = enumerate(zip(words, swapped, strict=True))
-    return np.array([words.index(b) if a != b and b in words else i for i, (a, b) in pairs])
+    positions = {name: position for position, name in enumerate(words)}
+
+    def opposite(position: int, name: frozenset[str]) -> int:
+        spelled_out = frozenset(_OTHER_SIDE.get(word, word) for word in name)
+        candidates = [spelled_out] + [
+            name - {word} | {_OTHER_SIDE[word[0]] + word[1:]}
+            for word in sorted(name)
+            if _ABBREVIATION.fullmatch(word)
+        ]
+        return next((positions[c] for c in candidates if c != name and c in positions), position)
+
+    return np.array([opposite(*pair) for pair in enumerate(words)])
 
 
 def _body_centre(signal: Signal) -> jax.Array:

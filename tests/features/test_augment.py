@@ -65,6 +65,13 @@ def test_a_mirrored_skeleton_swaps_its_sides_in_half_of_the_examples():
     assert 20 < changed.sum() < 44
 
 
+def test_sensors_swap_sides_that_are_spelled_out_or_abbreviated():
+    places = "acc_rf", "acc_lf", "left_leg", "right_leg", "left_arm"
+    channels, x = [f"{place}_{axis}" for place in places for axis in "xy"], X[..., :10]
+    expected = x[..., [2, 3, 0, 1, 6, 7, 4, 5, 8, 9]] * ([-1, 1] * 5)
+    np.testing.assert_array_equal(augmented("mirror", x, channels, [1]), expected)
+
+
 def test_changes_of_time_play_a_ramp_at_the_stated_speeds():
     ramps = np.broadcast_to(np.arange(20.0)[:, None], (64, 20, 1))
     speeds = np.diff(augmented("tempo", ramps, ["n"], [0.5])[:, 9:11, 0])
