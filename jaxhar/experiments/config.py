@@ -17,7 +17,7 @@ from jaxhar.data.sources import DEFAULT_SOURCE
 from jaxhar.data.splits import SplitOptions
 from jaxhar.data.video.cache import FrameOptions
 from jaxhar.data.windows import Windowing
-from jaxhar.engine.chunk import Execution
+from jaxhar.engine.members import Execution
 from jaxhar.experiments.searches.space import Search
 from jaxhar.experiments.training_settings import FUNCTION_FIELDS, check_names
 from jaxhar.models.custom import custom_model_path

@@ -15,8 +15,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.splits import Split
-from jaxhar.engine.chunk import Execution
-from jaxhar.engine.members import Member, Progress
+from jaxhar.engine.members import Execution, Member, Progress
 from jaxhar.experiments.config import Config, subset
 from jaxhar.experiments.dataset import PreparedData
 from jaxhar.experiments.training_settings import (

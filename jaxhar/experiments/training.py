@@ -12,8 +12,7 @@ import numpy as np
 
 from jaxhar.core.errors import UserError, say
 from jaxhar.core.files import lock_folder
-from jaxhar.engine.chunk import Execution
-from jaxhar.engine.members import Member, OnEpoch, Progress
+from jaxhar.engine.members import Execution, Member, OnEpoch, Progress
 from jaxhar.engine.population import train_population
 from jaxhar.engine.runtime import start_jax
 from jaxhar.engine.sharding import Devices

@@ -127,7 +127,7 @@ class TestExtending:
         # A dense layer from 6 channels, batch norm's scale and bias, and a layer to 3 classes.
         assert read_metrics("my_model")["parameters"] == 7 * 64 + 2 * 64 + 65 * 3
 
-    def test_the_model_with_a_new_layer_and_an_augmentation_trains(self):
+    def test_the_model_with_a_new_layer_trains(self):
         # A convolution of width 5 from 6 channels to 32, which the gate halves, and 3 classes.
         assert read_metrics("my_layers")["parameters"] == 31 * 32 + 17 * 3
 

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhar.engine.chunk import Execution
-from jaxhar.engine.members import Member
+from jaxhar.engine.members import Execution, Member
 from jaxhar.engine.population import train_population
 from jaxhar.features.batch import time_mean
 from jaxhar.layers.dense import Dense

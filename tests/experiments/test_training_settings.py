@@ -1,6 +1,7 @@
 import json
 import pickle
 import struct
+from dataclasses import replace
 
 import flax.linen as nn
 import numpy as np
@@ -16,7 +17,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.experiments.config import make_config
 from jaxhar.experiments.config_file import load_config
 from jaxhar.experiments.dataset import DataCache
-from jaxhar.experiments.experiment import resolve
+from jaxhar.experiments.experiment import config_recipe, resolve
 from jaxhar.experiments.training import train_and_evaluate
 from jaxhar.experiments.trials import trial_name
 from tests.experiments.conftest import without_figures
@@ -85,6 +86,19 @@ def test_a_trial_is_named_after_the_functions_code_and_not_its_folder(table, tmp
     assert trial_name(first, CACHE) == trial_name(moved, CACHE)
     files[1].write_text(FUNCTIONS.replace("100", "200"))
     assert trial_name(first, CACHE) != trial_name(moved, CACHE)
+
+
+@pytest.mark.parametrize("model", ["cbam", "ahdan", "drtn"])
+def test_configs_that_differ_in_numbers_form_one_population(table, model):
+    plain = {"model.name": model, "train.augment": "jitter"}
+    numbers = {"weight_decay": 1, "clip_norm": 1, "warmup": 0.1, "patience": 2, "schedule": "step"}
+    tuned = {f"train.{key}": value for key, value in numbers.items()}
+    tuned |= {"model.dropout": 0.25, "train.augment": "jitter=1", "train.class_weights": "balanced"}
+    task = CACHE.prepared(config(table)).task
+    task = replace(task, inputs={"signal": replace(task.inputs["signal"], length=128)})
+    first, second = (config_recipe(make_config(plain | more), task) for more in ({}, tuned))
+    assert first[0] == second[0]
+    assert (second[1]["network.dropout"], second[1]["network.amounts"]) == (0.25, (1,))
 
 
 def test_class_weights_go_by_the_rows_that_each_member_trains_on(table):
