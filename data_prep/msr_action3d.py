@@ -61,7 +61,7 @@ def skeleton(file: Path) -> Stream:
     if len(points) % len(JOINTS):
         raise UserError(f"{file} ends in the middle of a frame. Fetch it again.")
     frames = points.reshape(-1, len(JOINTS), 3)
-    found = frames.any(axis=2)
+    found = (frames != 0).any(axis=2)
     if not found.any(axis=0).all():
         raise UserError(f"{file} has a joint that is zero in every frame. Fetch it again.")
     return Stream(bridge(frames, found), CHANNELS, RATE, ("m",) * len(CHANNELS))
