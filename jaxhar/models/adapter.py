@@ -34,9 +34,8 @@ class BatchAdapter(nn.Module):
         stream: The name of the stream that it reads.
         extra_streams: Pairs of a keyword argument and the stream to pass in it.
         train_dtype: The type that training steps compute in. `Gradient` sets it from `train.dtype`.
-            It
-            goes into the module's field `dtype`. A module without that field gets its input and its
-            parameters in this type. Outside training steps the module runs as it is.
+            It goes into the module's field `dtype`. A module without that field gets its input and
+            its parameters in this type. Outside training steps the module runs as it is.
     """
 
     module: nn.Module
