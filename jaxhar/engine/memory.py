@@ -79,15 +79,16 @@ def _plan(
     on_demand = any(isinstance(stream, Uncut) for stream in data.streams.values())
     cached = needs.cached if on_demand or free < math.inf else 0
     streamed = on_demand or data_bytes + cached > usable
-    # A TPU has no float64. The estimate is generous, so a solve may take all the free memory.
-    solve_on_host = devices[0].platform == "tpu" or (free < math.inf and needs.solve > free)
+    # A TPU has no float64. The estimate is generous, so a solve may take all that is left.
+    left = free - (data_bytes + cached) * (not streamed)
+    solve_on_host = devices[0].platform == "tpu" or (free < math.inf and needs.solve > left)
     share_batch = _shares_batch(needs, count, devices, execution.share_batch)
 
     device_count = len(devices)
     if not share_batch and jax.process_count() == 1:  # In a job, spare devices idle along.
         device_count = min(count, device_count)
         if on_cpu and device_count > 1:  # Each solves in the host's memory.
-            device_count = max(1, min(device_count, int(_host_bytes() // max(needs.solve, 1))))
+            device_count = max(1, min(device_count, int(host_bytes() // max(needs.solve, 1))))
     each = count if share_batch else -(-count // device_count)
     if execution.chunk or each == 1 or not backend.current().wide:
         most = execution.chunk or 1  # On a CPU, `vmap` is slower than taking turns.
@@ -95,8 +96,10 @@ def _plan(
         caches = cached - needs.shared_caches  # What each member holds for itself.
         room = usable - needs.shared_working - (data_bytes + needs.shared_caches) * (not streamed)
         on_device = needs.working + caches * (not streamed) + needs.solve * (not solve_on_host)
-        in_host = device_count * (caches * streamed + needs.solve * solve_on_host)
-        most = max(1, int(min(each, room / max(on_device, 1), _host_bytes() / max(in_host, 1))))
+        if jax.process_count() > 1 and not share_batch:  # Fetching gathers them on every device.
+            on_device += device_count * needs.fetched
+        in_host = device_count * caches * streamed
+        most = max(1, int(min(each, room / max(on_device, 1), host_bytes() / max(in_host, 1))))
     width = -(-each // -(-each // most))  # The chunks are as even as they can be.
 
     block_bytes = min(_STREAMED_SHARE * free, _MAX_STREAMED_BYTES) / width
@@ -134,7 +137,7 @@ def _free_bytes(device: jax.Device, gigabytes: float) -> float:
 
 def check_host_memory(stage: str, needed: int, examples: int) -> None:
     """Refuses a stage's values for all examples if they would take over half the host's memory."""
-    if needed > (allowed := _host_bytes()):
+    if needed > (allowed := host_bytes()):
         raise UserError(
             f"The stage {stage} would hold {needed / 1e9:.1f} GB for {examples:,} windows, which "
             f"is over the limit of {allowed / 1e9:.1f} GB, half of this machine's memory. Raise "
@@ -142,7 +145,8 @@ def check_host_memory(stage: str, needed: int, examples: int) -> None:
         )
 
 
-def _host_bytes() -> float:
+def host_bytes() -> float:
+    """Returns how much of the host's memory the engine plans to use."""
     return _USABLE_SHARE * psutil.virtual_memory().total
 
 
@@ -184,6 +188,15 @@ class MemberMemory:
             if isinstance(stage, Gradient):  # The best epoch's variables are a further copy.
                 peak = max(peak, self._step_bytes(stage, state, inputs) + tree_bytes(state))
         return states + int(_MARGIN * peak)
+
+    @functools.cached_property
+    def fetched(self) -> int:
+        """The most that the host fetches at once: a training state, or a block of features."""
+        rows = block_size(self._data.streams)
+        return max(
+            4 * tree_bytes(state) + tree_bytes(shapes_of(outputs, rows))
+            for _, state, _, outputs in self._all_shapes
+        )
 
     @functools.cached_property
     def shared_caches(self) -> int:

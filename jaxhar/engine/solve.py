@@ -11,7 +11,7 @@ from jaxhar.core.errors import UserError
 from jaxhar.engine.chunk import Chunk, Population
 from jaxhar.engine.data import Feed, Rows, round_up, shapes_of
 from jaxhar.engine.members import Progress
-from jaxhar.engine.memory import MemberMemory, check_host_memory
+from jaxhar.engine.memory import MemberMemory, check_host_memory, host_bytes
 from jaxhar.engine.runtime import host_device
 from jaxhar.engine.sharding import Placement, Program
 from jaxhar.models.stages import Solve, State
@@ -31,7 +31,10 @@ class Solver:
             raise ValueError(f"The stage {stage.name} cross-validates, so it needs Member.folds.")
         self._problem = MemberMemory(population.recipe, population.data, members).ridge(stage)
         self._on_host = population.plan.solve_on_host
-        self._placement = _solver_placement(placement, self._on_host)
+        self._placement = _solver_placement(placement)
+        if self._on_host:
+            room = max(1, int(host_bytes() // self._problem.memory_bytes))
+            self._placement = Placement((host_device(),), min(placement.slots, len(members), room))
         if self._placement.devices[0].platform == "cpu":
             rows = max(len(member.train) for member in members)
             check_host_memory(stage.name, self._problem.memory_bytes, rows)
@@ -46,34 +49,41 @@ class Solver:
         self._compile_ahead(folds[0])
 
     def __call__(self, chunk: Chunk, stage: Solve) -> list[State]:
-        """Fits all the chunk's members at once. Only the results come back to the host."""
+        """Fits the chunk's members: all at once on the devices, or as many as the host holds."""
+        size = self._placement.slots
+        groups = (slice(first, first + size) for first in range(0, len(chunk.members), size))
+        return [state for group in groups for state in self._fit(chunk, stage, group)]
+
+    def _fit(self, chunk: Chunk, stage: Solve, group: slice) -> list[State]:
         plans = [self._by_member[id(member)] for member in chunk.members]
-        orders, folds, penalties = zip(*plans, strict=True)
-        blocks = self._feature_blocks(chunk, stage, orders)
+        blocks = self._feature_blocks(chunk, stage, [order for order, _, _ in plans], group)
+        orders, folds, penalties = zip(*plans[group], strict=True)
         if self._weighted:
-            blocks = self._with_weights(blocks, chunk, orders)
+            blocks = self._with_weights(blocks, chunk.members[group], orders)
         kept, gram = self._keep_or_sum(blocks, folds)
         padded = [np.resize(np.array(values, float), self._penalty_count) for values in penalties]
         with jax.enable_x64(True):
             arguments = kept, gram, self._placement.put(folds), self._placement.put(padded)
             readouts = self._placement.get(self._placement.run(self._solve, *arguments))
-        results = zip(chunk.progress, readouts, penalties, strict=False)
+        results = zip(chunk.progress[group], readouts, penalties, strict=False)
         return [_record_readout(stage, *result) for result in results]
 
-    def _feature_blocks(self, chunk: Chunk, stage: Solve, orders: Any) -> Iterator[ridge.Block]:
+    def _feature_blocks(
+        self, chunk: Chunk, stage: Solve, orders: list, group: slice
+    ) -> Iterator[ridge.Block]:
         """Computes the features, and moves them to where the solve runs."""
         selections, length = chunk.selections("train"), self._problem.examples
         for rows in chunk.blocks(stage, selections, self._block_rows, orders, length):
             block = chunk.run(_solve_features, stage, rows)
             if self._on_host:
-                yield self._placement.put(chunk.placement.get(block))
+                yield self._placement.put(chunk.get(block)[group])
             elif self._placement != chunk.placement:
                 yield self._placement.local_copy(block)
             else:
                 yield block
 
-    def _with_weights(self, blocks: Iterator, chunk: Chunk, orders: Any) -> Iterator[ridge.Block]:
-        size, pairs = self._block_rows, zip(chunk.members, orders, strict=True)
+    def _with_weights(self, blocks: Iterator, members: list, orders: Any) -> Iterator[ridge.Block]:
+        size, pairs = self._block_rows, zip(members, orders, strict=True)
         ordered = [np.ones(1) if m.weights is None else m.weights[order] for m, order in pairs]
         for number, block in enumerate(blocks):
             rows = np.arange(number * size, (number + 1) * size)
@@ -115,9 +125,7 @@ class Solver:
             self._placement.compile_ahead(self._solve, *shapes_of((kept, gram, folds, penalties)))
 
 
-def _solver_placement(placement: Placement, on_host: bool) -> Placement:
-    if on_host:
-        return Placement((host_device(),), placement.slots)
+def _solver_placement(placement: Placement) -> Placement:
     if placement.batch_parts > 1:  # Every device has all the features, and one can solve.
         local = [d for d in placement.devices if d.process_index == jax.process_index()]
         return Placement((local[0],), placement.width)

@@ -8,6 +8,7 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.engine import stages as engine_stages
+from jaxhar.engine.memory import MemberMemory
 from jaxhar.engine.sharding import Placement
 from jaxhar.models.preprocessing import scaling
 from jaxhar.models.stages import Map, Solve, Transform
@@ -110,6 +111,15 @@ def test_members_that_solve_together_equal_those_alone_and_fetch_no_features(mon
         assert_trees_close(ours.state, expected.state, atol=1e-4)
         assert_trees_close(ours.record, expected.record)
     assert max(fetched) == 2 * 200 * 4  # Both members' kernels, in one call.
+
+
+def test_the_host_solves_members_in_turn_if_it_cannot_hold_them_all(monkeypatch):
+    expected = train(SOLVERS, recipe=READOUT, wide=True)
+    one = MemberMemory(READOUT, DATA, SOLVERS).solve
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=3 * one))
+    in_turn = train(SOLVERS, recipe=READOUT, wide=True, chunk=2, device_memory=one / 1e9)
+    for ours, together in zip(in_turn, expected, strict=True):
+        assert_trees_close(ours.state, together.state, atol=1e-4)
 
 
 def test_a_solve_that_the_host_cannot_hold_is_refused(monkeypatch):
