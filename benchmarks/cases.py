@@ -38,7 +38,7 @@ BASELINES = (
     *("gru", "bigru", "cnn_lstm", "cnn_gru", "cnn_esn"),
 )
 STANDARD_NETWORKS = "deepconvlstm", "tinyhar", "inceptiontime", "transformer", "stgcn"
-_CPU_FRACTIONS = dict(zip(STANDARD_NETWORKS, (0.15, 0.5, 0.3, 0.5, 0.2), strict=True))
+_CPU_FRACTIONS = dict(zip(STANDARD_NETWORKS, (0.1, 0.5, 0.15, 0.5, 0.1), strict=True))
 SEARCH_SECONDS = 600  # The target for AHDAN's whole search on an H100.
 # The peers train at a constant learning rate and score their last epoch, so jaxhar does too.
 _LIKE_THE_PEERS = {"train.decay": "0", "train.keep": "last"}
@@ -153,5 +153,6 @@ def _standard_network(name: str, gpu: bool) -> Case:
     overrides |= {"train.epochs": str(20 if gpu else 4), "train.batch_size": "32"}
     if not gpu:
         overrides["split.train_fraction"] = str(_CPU_FRACTIONS[name])
+        overrides["split.validation_fraction"] = "0"  # It would outweigh so few training windows.
     config, dataset = ("parnet_par", "ui_prmd") if name == "stgcn" else ("cbam_uci_har", "uci_har")
     return Case(name, config, dataset, overrides, [Target(1.5, [TORCH])])

@@ -48,11 +48,11 @@ class Settings:
         features: The number of features, which the streams share. Each stream's part is rounded
             down to a multiple of 84, and is at least 84.
         penalties: Ridge penalties to choose from. Features are standardised and then scaled to unit
-            mean squared norm, so 0.1 equals a penalty of about 1,000 on standardised features.
+            mean squared norm, so 0.1 equals the paper's largest penalty, 1,000.
     """
 
     features: int = 10_000
-    penalties: tuple[float, ...] = (0.001, 0.01, 0.1, 1.0)
+    penalties: tuple[float, ...] = (0.001, 0.01, 0.1)
 
     def __post_init__(self) -> None:
         if min(self.penalties) < _MIN_PENALTY:
@@ -206,7 +206,8 @@ def _responses(signals: jax.Array, steps: int, dilation: jax.Array) -> jax.Array
         jax.lax.dynamic_slice_in_dim(signals, start, steps, axis=1, allow_negative_indices=False)
         for start in starts
     )
-    return sum(tap * weight[:, None, None] for tap, weight in zip(taps, _KERNELS.T, strict=True))
+    terms = (tap * weight[:, None, None] for tap, weight in zip(taps, _KERNELS.T, strict=True))
+    return functools.reduce(jnp.add, terms)
 
 
 def _count_above(responses: jax.Array, thresholds: jax.Array) -> jax.Array:

@@ -136,8 +136,8 @@ class _Block(Layer):
     def _graph_conv(self, x: jax.Array) -> jax.Array:
         """Sums, over the partitions, the neighbours' features through that partition's layer."""
         steps, joints, _, channels = x.shape
-        graph = spatial_partitions(self.bones, joints).astype(np.float32)
-        graph = graph * make_param(self, "edge_weights", ones, *graph.shape)
+        graph = make_param(self, "edge_weights", ones, 3, joints, joints)
+        graph *= jnp.asarray(spatial_partitions(self.bones, joints), graph.dtype)
         kernels = make_param(self, "kernel", self.kernel_init, 3, channels, self.filters)
         bias = graph.sum(axis=1).T @ make_param(self, "bias", zeros, 3, self.filters)
         graph, kernels, y = (array.astype(x.dtype) for array in (graph, kernels, bias[:, None]))
