@@ -220,7 +220,7 @@ class MemberMemory:
             if (init := stage.init) is None:
                 return True
             hyper, inputs = dict(stage.hyper) | settings, (jax.random.key(0), shapes.inputs)
-            read = inputs_read(lambda key_and_batch: init(*key_and_batch, hyper), inputs)
+            read = inputs_read(lambda pair: init(pair[0], pair[1], hyper), inputs)
             alike = all(member.settings(stage.name) == settings for member in self._members)
             return alike and not any(jax.tree.leaves(read))
 

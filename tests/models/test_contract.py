@@ -9,9 +9,8 @@ import pytest
 
 from jaxhar.core.errors import UserError
 from jaxhar.data.windows import InputSpec, Windows
-from jaxhar.engine.chunk import Execution
 from jaxhar.engine.data import as_batch
-from jaxhar.engine.members import Member
+from jaxhar.engine.members import Execution, Member
 from jaxhar.engine.memory import state_shapes
 from jaxhar.engine.population import train_population
 from jaxhar.inference.model import Model, load_model, save_models
