@@ -29,7 +29,7 @@ from jaxhar.core.formats import FORMAT, METRICS, RESTORE, StoredRun
 from jaxhar.core.plugins import find_plugin
 from jaxhar.core.processes import on_main
 from jaxhar.data.recording import Dataset
-from jaxhar.engine.chunk import Execution
+from jaxhar.engine.members import Execution
 from jaxhar.experiments.config import Config, make_config
 from jaxhar.experiments.dataset import Examples
 from jaxhar.experiments.experiment import Experiment

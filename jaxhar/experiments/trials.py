@@ -41,7 +41,7 @@ from jaxhar.experiments.training import train_deployed, train_experiments
 from jaxhar.experiments.training_settings import training_code
 from jaxhar.models.custom import model_sources
 from jaxhar.models.registry import find_classifier, short_name
-from jaxhar.report.progress import cell_progress
+from jaxhar.report.progress import trial_progress
 
 _MAX_GROUP = 128  # Each trial in training holds a lock file open, and systems limit open files.
 
@@ -217,10 +217,10 @@ def train_trials(groups: Sequence[list[Trial]], side_by_side: bool = True) -> No
     def train(group: list[Trial], on_epoch: OnEpoch, devices: Devices | None) -> None:
         finish_trials(group, on_epoch, devices)
         for trial in group:
-            progress.cell(trial.name, trial.error)
+            progress.trial(trial.name, trial.error)
 
     sizes = list(map(member_count, groups))
-    with cell_progress(sum(map(len, groups))) as progress:
+    with trial_progress(sum(map(len, groups))) as progress:
         train_side_by_side(train, groups, sizes, progress.epoch, sequential=not side_by_side)
 
 

@@ -280,8 +280,8 @@ def _problems(board: Board) -> Iterator[str]:
     for (model, data), entry in board.entries.items():
         if entry.status != "done":
             places[entry.status, model, entry.problem()].append(data)
-    for (status, model, problem), data in places.items():
-        yield f"{status}: {model} on {listing(data, None)}: {problem}"
+    for (status, model, problem), names in places.items():
+        yield f"{status}: {model} on {listing(names, None)}: {problem}"
 
 
 def _test_notes(board: Board) -> Iterator[str]:

@@ -49,11 +49,11 @@ def _epoch_display() -> Iterator[OnEpoch]:
 
 
 @contextmanager
-def cell_progress(total: int) -> Iterator["CellProgress"]:
+def trial_progress(total: int) -> Iterator["TrialProgress"]:
     """Shows the progress of a sweep that has `total` trials to train."""
     with _progress_bar("trial") as bar:
         bar.add_task("", total=total)
-        yield CellProgress(bar)
+        yield TrialProgress(bar)
 
 
 @contextmanager
@@ -91,8 +91,8 @@ class _ManyRunsProgress:
             say(text)
 
 
-class CellProgress(_ManyRunsProgress):
-    def cell(self, name: str, error: str) -> None:
+class TrialProgress(_ManyRunsProgress):
+    def trial(self, name: str, error: str) -> None:
         """Reports that a trial has ended. `error` is empty if it succeeded."""
         self.bar.advance(self.task.id)
         done, status = self.task.completed, "failed" if error else "done"
