@@ -30,8 +30,10 @@ def run_summary(metrics: Metrics, folder: Path) -> str:
     """Describes a finished run: its split, what validation chose, its scores and its notes."""
     people, windows = metrics["subjects"], metrics["windows"]
     roles = [role for role in people if windows[role]]
+    folds = len({member["fold"] for member in metrics["members"]})
+    pooled = f", with {folds} folds pooled below" if folds > 1 else ""
     lines = [
-        f"{metrics['model']} on {metrics['dataset']}, protocol {metrics['protocol']}",
+        f"{metrics['model']} on {metrics['dataset']}, protocol {metrics['protocol']}{pooled}",
         *(f"  {role:<11}{_windows_of(people[role], windows[role])}" for role in roles),
         *(f"  {line}" for line in _member_lines(metrics["members"])),
         f"test {_main_scores(metrics['test'])}",
@@ -171,7 +173,7 @@ def _winner_lines(ranking: list[Metrics], winner: Metrics | None) -> Iterator[st
     elif ranking and not winner:
         yield "No winner is named, because the trials were tested on different data."
     if winner:
-        yield f"best on validation: {settings_text(winner['settings'])}"
+        yield f"best on validation: {settings_text(winner['settings']) or 'the only trial'}"
         chosen = "the best settings of each fold" if winner["folds"] > 1 else "the best"
         yield f"test accuracy of {chosen}: {winner['test_accuracy']:.2%}"
 
