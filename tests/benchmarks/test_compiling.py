@@ -32,7 +32,7 @@ SMALL = {
     "cbam": {"parts": 2},
     "ahdan": {"cnn_epochs": 1},
     "parnet": {"reservoir_units": 4},
-    "drtn": {"weights": "random", "encoder_blocks": 1, "image_size": 32},
+    "drtn": {"weights": "random", "encoder_blocks": 1, "image_size": 32, "segment": 8, "hop": 8},
     "two_stream": {"filters": (4,)},
     "inceptiontime": {"depth": 3},
     "transformer": {"layers": 1},

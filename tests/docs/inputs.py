@@ -102,10 +102,23 @@ def per(folder):
     save(folder / "landmarks.csv", videos.repeat(60), frames, *values.T, header=header)
 
 
+def motionsense(folder):
+    sensors = product(("gravity", "rotationRate", "userAcceleration"), "xyz")
+    names = ["", "attitude.roll", "attitude.pitch", "attitude.yaw", *map(".".join, sensors)]
+    for person, label in TRIALS:
+        path = folder / "A_DeviceMotion_data" / ("wlk_7", "jog_9")[label - 1] / f"sub_{person}.csv"
+        save(path, np.arange(600), *wave(label, 600, 12).T, header=",".join(names))
+
+
+def dsads(folder):
+    for (person, label), segment in product(TRIALS, (1, 2, 3)):
+        save(folder / f"a0{label}" / f"p{person}" / f"s0{segment}.txt", *wave(label, 125, 45).T)
+
+
 def write_inputs(data):
     """Writes the data sets into the folder `data`, and the user's files into the current one."""
     user_files()
-    for write in (uci_har, utd_mhad, harth, ku_har, hugadb, per):
+    for write in (uci_har, utd_mhad, harth, ku_har, hugadb, per, motionsense, dsads):
         write(data / write.__name__)
     shutil.make_archive("PER_DOWNLOAD", "zip", data / "per")
     shutil.make_archive("1.Raw_time_domain_data", "zip", data / "ku_har")

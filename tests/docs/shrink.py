@@ -11,6 +11,8 @@ TINY_SETTINGS = {
     "default": "model.units=8 model.kernels=8 data.stride=64",
     "esn": "model.units=16",
     "mlp": "data.stride=200 train.patience=0",
+    "tinyhar": "split.folds=2",
+    "forest": "model.trees=2 split.folds=2",
     "parnet": "data.stride=200",
     "cbam": "model.filters=4 model.units=4 split.train_fraction=1",
     "ahdan": "model.cnn_epochs=1 model.cnn_units=4 model.gru_units=4",

@@ -163,7 +163,11 @@ def test_faults_in_a_users_metrics(run, tmp_path, refusal, code, message):
 
 
 def with_sleeping_sensor(rows):
-    return [[row[0], 0, 0, 0, row[4]] if i % 96 < 30 else row for i, row in enumerate(rows)]
+    """Gravity lies along z, except while the sensor sleeps and writes zeros."""
+    return [
+        [person, 0, 0, 0, label] if i % 96 < 30 else [person, x, y, z + 9.8, label]
+        for i, (person, x, y, z, label) in enumerate(rows)
+    ]
 
 
 def with_copied_stretch(rows):
