@@ -147,7 +147,8 @@ def _compile(
                 "estimate": result["estimated_bytes"] / max(each["bytes"] for each in training),
             }
             if limit and layout == f"_{_POPULATION}_members":
-                row["limit"] = int(_POPULATION_LIMIT * rows[key]["launches"])
+                chunks = -(-_POPULATION // result["members_at_once"])  # Each runs the program.
+                row["limit"] = int(_POPULATION_LIMIT * rows[key]["launches"] / chunks)
             if row["limit"] and row["launches"] > row["limit"]:
                 faults.append(f"{key}{layout} takes more than {row['limit']} launches.")
             if row["estimate"] < 1:

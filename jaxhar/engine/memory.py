@@ -36,7 +36,7 @@ _USABLE_SHARE = 0.5  # Of the free memory. The rest allows for fragmentation and
 _STREAMED_SHARE = 0.1  # For a streamed block. Two are on the device at a time.
 _MAX_STREAMED_BYTES = 2**25  # Larger blocks would only make the device wait longer for the first.
 _UNKNOWN_MEMORY = {"bytes_limit": 4 * 2**30, "bytes_in_use": 0}  # Some allocators do not say.
-_MARGIN = 1.5  # XLA orders operations for speed and copies to change layouts, so it needs more.
+_MARGIN = 1.5  # XLA orders operations for speed and copies to change layouts, so it can need more.
 # Sharing a batch must relieve a device of this much work in a step, measured by the memory that the
 # step goes through. It is meant to be about a millisecond on a large GPU, well above an exchange.
 _WORTH_SHARING_BYTES = 2**28
@@ -227,7 +227,10 @@ class MemberMemory:
         return list(takewhile(is_shared, self._all_shapes))
 
     def _block_bytes(self, stage: Stage, state: State, inputs: Batch) -> int:
-        rows = min(block_size(self._data.streams), len(self._data.labels))
+        rows = len(self._data.labels)
+        if isinstance(stage, Gradient) and stage is self.recipe[-1]:  # Only validation applies it.
+            rows = max(1, *(len(member.validation) for member in self._members))
+        rows = min(block_size(self._data.streams), rows)
         return peak_bytes(stage.apply, state, shapes_of(inputs, rows))
 
     @functools.cached_property
@@ -302,7 +305,10 @@ def state_shapes(stage: Stage, batch: Batch, member: Member) -> State:
 
 
 def peak_bytes(function: Callable, *args: Any) -> int:
-    """Returns the most bytes that are alive at once if the function's operations run in order."""
+    """Returns the most bytes that are alive at once if the function's operations run in order.
+
+    `benchmarks.accelerator` checks the estimates that are built on this against XLA's own figures.
+    """
     jaxpr = jax.make_jaxpr(lambda *inputs: function(*inputs))(*args).jaxpr
     return _bytes_of(jaxpr.invars) + _peak_of_intermediates(jaxpr)
 
