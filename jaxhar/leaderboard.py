@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from jaxhar.core.cli import (
     OVERRIDES_HELP,
-    SHARD_HELP,
+    add_dry_run_and_shard_flags,
     finish_shard,
-    parse_shard,
     parse_with_overrides,
     run,
 )
@@ -33,11 +32,7 @@ def parser() -> argparse.ArgumentParser:
     )
     flags.add_argument("--folds", type=int, metavar="N", help="folds of people (default: 5)")
     flags.add_argument("--seeds", type=int, metavar="N", help="seeds for each fold (default: 1)")
-    mode = flags.add_mutually_exclusive_group()
-    mode.add_argument(
-        "--dry-run", action="store_true", help="list the trials and estimate the time"
-    )
-    mode.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
+    add_dry_run_and_shard_flags(flags)
     return flags
 
 

@@ -9,9 +9,8 @@ from typing import Any
 
 from jaxhar.core.cli import (
     OVERRIDES_HELP,
-    SHARD_HELP,
+    add_dry_run_and_shard_flags,
     finish_shard,
-    parse_shard,
     parse_with_overrides,
     run,
 )
@@ -39,11 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add("--model", metavar="ROW", help="make only these rows, named as in the tables", **several)
     add_gene_flag(flags)
     add("--seeds", type=int, metavar="N", help="seeds per score (default: 2 if quick, else 3)")
-    only = flags.add_mutually_exclusive_group()
-    only.add_argument(
-        "--dry-run", action="store_true", help="list the trials and estimate the time"
-    )
-    only.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
+    add_dry_run_and_shard_flags(flags)
     return flags
 
 

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from jaxhar.core.cli import (
-    SHARD_HELP,
+    add_dry_run_and_shard_flags,
     config_parser,
     finish_shard,
-    parse_shard,
     parse_with_overrides,
     run,
 )
@@ -35,11 +34,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="KEY=A,B",
         help="values to try for a key, in every trial that the config declares; may be repeated",
     )
-    mode = flags.add_mutually_exclusive_group()
-    mode.add_argument(
-        "--dry-run", action="store_true", help="list the trials and estimate the time"
-    )
-    mode.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
+    add_dry_run_and_shard_flags(flags)
     return flags
 
 

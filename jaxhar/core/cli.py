@@ -122,6 +122,15 @@ def parse_shard(text: str) -> Shard:
     return Shard(int(number), int(total))
 
 
+def add_dry_run_and_shard_flags(flags: argparse.ArgumentParser) -> None:
+    """Adds `--dry-run` and `--shard`, which exclude each other, to a command that trains trials."""
+    mode = flags.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--dry-run", action="store_true", help="list the trials and estimate the time"
+    )
+    mode.add_argument("--shard", type=parse_shard, metavar="I/N", help=SHARD_HELP)
+
+
 def finish_shard(shard: Shard, trained: int, failures: Sequence[str]) -> None:
     """Prints what a shard did, and exits with an error if any of its trials failed."""
     print(
